@@ -9,7 +9,7 @@ from report import print_header, print_row
 from scipy import stats
 
 import probgraph as pg
-from probgraph.edges import Array
+from probgraph.data.edges import Array
 
 LAGS = 4
 

@@ -5,7 +5,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 import probgraph as pg
-from probgraph.outbreak import simulate_outbreak
+from probgraph.datasets.outbreak import simulate_outbreak
 
 graph = simulate_outbreak(n_nodes=30, n_steps=120, random_state=3)
 model = pg.HMM4G(n_states=3, n_layers=2).fit(graph)

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from probgraph.averages import carried_forward
-from probgraph.edges import Array
+from probgraph.data.edges import Array
+from probgraph.data.graph import TemporalGraph
 from probgraph.evaluation.methods import Method, Prediction, Predictor, Settings, validation_error
 from probgraph.evaluation.splits import Task
-from probgraph.graph import TemporalGraph
-from probgraph.neighbours import Neighbours
-from probgraph.ridge import Moments, best_ridge
+from probgraph.preprocessing.aggregation import Neighbours
+from probgraph.preprocessing.moving_averages import carried_forward
+from probgraph.preprocessing.ridge import Moments, best_ridge
 
 
 def _seen(graph: TemporalGraph, values: Array) -> torch.Tensor:

@@ -3,14 +3,14 @@
 import re
 from typing import Any
 
-from probgraph.auto import AutoHMM4G
-from probgraph.checks import one_of
+from probgraph._core.validation import one_of
 from probgraph.evaluation.baselines import BASELINES
 from probgraph.evaluation.methods import Direct, Either, Grid, Method, Settings, WithReadout
 from probgraph.evaluation.splits import Task
-from probgraph.hmm4g import HMM4G
+from probgraph.models.auto import AutoHMM4G
+from probgraph.models.hmm4g import HMM4G
 from probgraph.neural import MODELS, DynGESN
-from probgraph.periods import strongest_period
+from probgraph.preprocessing.seasonality import strongest_period
 from probgraph.variational import VariationalHMM4G
 
 SIZES = ("full", "small", "quick")

@@ -8,18 +8,18 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from probgraph.checks import whole_number
-from probgraph.edges import Array
+from probgraph._core.atomic import StrPath
+from probgraph._core.validation import whole_number
+from probgraph.data.edges import Array
+from probgraph.data.graph import TemporalGraph
 from probgraph.evaluation.baselines import BASELINES
 from probgraph.evaluation.catalogue import named
 from probgraph.evaluation.methods import Direct, Method, Settings, WithReadout, predicts_own_values
 from probgraph.evaluation.report import Comparison
 from probgraph.evaluation.search import Outcome, Record, Runner, search
 from probgraph.evaluation.splits import Split, Task, graph_split, targets_in, time_split
-from probgraph.files import StrPath
-from probgraph.graph import TemporalGraph
-from probgraph.model import Model
-from probgraph.running import Graphs, listed
+from probgraph.models.base import Model
+from probgraph.models.running import Graphs, listed
 
 _RESAMPLES = 2000
 

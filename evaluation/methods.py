@@ -11,14 +11,14 @@ from scipy import stats
 from sklearn.base import clone
 from sklearn.model_selection import ParameterGrid
 
-from probgraph.edges import Array
+from probgraph.data.edges import Array
+from probgraph.data.graph import TemporalGraph
 from probgraph.evaluation.readouts import MLPSettings, train_mlps
 from probgraph.evaluation.splits import Task
-from probgraph.graph import TemporalGraph
-from probgraph.hmm4g import HMM4G
-from probgraph.model import Model
+from probgraph.models.base import Model
+from probgraph.models.hmm4g import HMM4G
 from probgraph.neural import NeuralModel
-from probgraph.ridge import Moments, best_ridge
+from probgraph.preprocessing.ridge import Moments, best_ridge
 
 Settings = dict[str, Any]
 Grid = dict[str, Sequence[Any]] | list[dict[str, Sequence[Any]]]

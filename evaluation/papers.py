@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from probgraph import datasets
-from probgraph.checks import one_of
+from probgraph._core.validation import one_of
 from probgraph.evaluation.baselines import BASELINES
 from probgraph.evaluation.catalogue import SIZES, named
 from probgraph.evaluation.comparison import compare

@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probgraph.checks import seeded, whole_number
-from probgraph.edges import Array
-from probgraph.ridge import Moments, Ridge, best_ridge
-from probgraph.tensors import choose_device
+from probgraph._core.tensors import choose_device
+from probgraph._core.validation import seeded, whole_number
+from probgraph.data.edges import Array
+from probgraph.preprocessing.ridge import Moments, Ridge, best_ridge
 
 _BATCH_ROWS = 2048
 

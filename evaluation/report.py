@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from probgraph.export import check_suffix, write_table
-from probgraph.files import StrPath, replace_atomically
+from probgraph._core.atomic import StrPath, replace_atomically
+from probgraph.data.export import check_suffix, write_table
 
 REPORT_SUFFIXES = (".html", ".csv", ".parquet")
 _NOTE = (

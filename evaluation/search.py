@@ -11,12 +11,12 @@ import joblib
 import numpy as np
 
 import probgraph
-from probgraph.edges import Array
+from probgraph._core.atomic import StrPath, replace_atomically
+from probgraph._core.progress import bars
+from probgraph.data.edges import Array
+from probgraph.data.graph import TemporalGraph
 from probgraph.evaluation.methods import Method, Settings
 from probgraph.evaluation.splits import Task, Test, targets_in
-from probgraph.files import StrPath, replace_atomically
-from probgraph.graph import TemporalGraph
-from probgraph.progress import bars
 
 Record = dict[str, Any]
 

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probgraph.checks import number_between, seeded, whole_number
-from probgraph.edges import Array
-from probgraph.graph import TemporalGraph
-from probgraph.labels import with_features
+from probgraph._core.validation import number_between, seeded, whole_number
+from probgraph.data.edges import Array
+from probgraph.data.graph import TemporalGraph
+from probgraph.data.labels import with_features
 from probgraph.neural.batches import side_by_side
 
 

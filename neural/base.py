@@ -12,21 +12,21 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from torch import Tensor
 
-from probgraph import storage
-from probgraph.checks import levels, number_between, one_of, seeded, whole_number
+from probgraph._core.atomic import StrPath
+from probgraph._core.progress import bars
+from probgraph._core.tensors import DTYPES, choose_device, prefixed, private_generator, under
+from probgraph._core.validation import levels, number_between, one_of, seeded, whole_number
+from probgraph.data.graph import TemporalGraph
+from probgraph.data.labels import with_features
 from probgraph.emissions.gaussian import HALF_LOG_TWO_PI, mean_magnitude
-from probgraph.files import StrPath
-from probgraph.graph import TemporalGraph
-from probgraph.labels import with_features
+from probgraph.io import format as storage
+from probgraph.models.running import Graphs, PerGraph, answer, listed, mean_from, whole
 from probgraph.neural import training
 from probgraph.neural.batches import Union
 from probgraph.neural.cells import Network
-from probgraph.neural.preparation import Rules, split, targets_of
+from probgraph.neural.preprocessor import Rules, split, targets_of
 from probgraph.neural.snapshots import Snapshots
 from probgraph.neural.training import OPTIMISERS, Lesson
-from probgraph.progress import bars
-from probgraph.running import Graphs, PerGraph, answer, listed, mean_from, whole
-from probgraph.tensors import DTYPES, choose_device, prefixed, private_generator, under
 
 _INFERENCE_NODES = 4096
 _COUNTS = ("hidden", "horizon", "max_epochs", "patience", "truncation", "batch_size")

@@ -10,8 +10,8 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from probgraph.edges import Array
-from probgraph.graph import TemporalGraph
+from probgraph.data.edges import Array
+from probgraph.data.graph import TemporalGraph
 from probgraph.neural.cells import Network
 from probgraph.neural.snapshots import EdgeList, Snapshots
 

@@ -6,11 +6,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 
-from probgraph.checks import number_between
-from probgraph.edges import Array
-from probgraph.graph import TemporalGraph
+from probgraph._core.validation import number_between
+from probgraph.data.edges import Array
+from probgraph.data.graph import TemporalGraph
 from probgraph.neural import training
-from probgraph.neural.attention import DIANNetwork
 from probgraph.neural.base import NeuralModel
 from probgraph.neural.cells import GRU, LSTM, PLAIN, Filter, Network, detached
 from probgraph.neural.convolutional import (
@@ -21,10 +20,11 @@ from probgraph.neural.convolutional import (
     ReservoirNetwork,
     TGCNNetwork,
 )
+from probgraph.neural.dian import DIANNetwork
 from probgraph.neural.local import GATNetwork, SimpleNetwork, StructuralNetwork
 from probgraph.neural.snapshots import total_by
 from probgraph.neural.training import Lesson
-from probgraph.ridge import Moments, best_ridge
+from probgraph.preprocessing.ridge import Moments, best_ridge
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

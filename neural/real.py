@@ -6,9 +6,9 @@ Each function gives training, validation and test examples. A node and its neigh
 import numpy as np
 import pandas as pd
 
+from probgraph.data.coordinates import nearest_edges, on_sphere
+from probgraph.data.graph import TemporalGraph
 from probgraph.datasets import table_path
-from probgraph.graph import TemporalGraph
-from probgraph.spatial import nearest_edges, on_sphere
 
 _SHARES = np.array([0.54, 0.77])  # where the paper's energy examples are cut
 _DAYS_PER_EXAMPLE = 16

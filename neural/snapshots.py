@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from probgraph.neighbours import csr_product
-from probgraph.tensors import sorting_order
+from probgraph._core.tensors import sorting_order
+from probgraph.preprocessing.aggregation import csr_product
 
 _DENSE_NODES = 128  # up to here, a dense product is faster than a sparse one
 

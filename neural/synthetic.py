@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probgraph.checks import one_of, seeded, whole_number
-from probgraph.edges import Array
-from probgraph.graph import TemporalGraph
+from probgraph._core.validation import one_of, seeded, whole_number
+from probgraph.data.edges import Array
+from probgraph.data.graph import TemporalGraph
 
 TASKS = ("dynamic_noise", "time_shifted", "noise_time_shifted")
 _STEPS = 10

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from probgraph._core.progress import Report
 from probgraph.neural.cells import Network, Output, detached
 from probgraph.neural.snapshots import Snapshots
-from probgraph.progress import Report
 
 OPTIMISERS = {"adam": torch.optim.Adam, "adagrad": torch.optim.Adagrad}
 _LARGEST_GRADIENT = 1.0

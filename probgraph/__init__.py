@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from probgraph import datasets, distributed, evaluation, neural, plots, reading
-    from probgraph.auto import AutoHMM4G
-    from probgraph.converting import from_networkx, from_pyg, from_scipy
+    from probgraph.data.converters import from_networkx, from_pyg, from_scipy
+    from probgraph.data.export import to_frame
+    from probgraph.data.graph import TemporalGraph
     from probgraph.emissions import Emission
-    from probgraph.export import to_frame
-    from probgraph.forecasting import Forecast
-    from probgraph.graph import TemporalGraph
-    from probgraph.hmm4g import HMM4G
-    from probgraph.loading import load
+    from probgraph.io.loading import load
+    from probgraph.models.auto import AutoHMM4G
+    from probgraph.models.hmm4g import HMM4G
     from probgraph.reading import read
-    from probgraph.stream import Stream
+    from probgraph.tasks.forecasting import Forecast
+    from probgraph.tasks.streaming import Stream
     from probgraph.variational import VariationalHMM4G
 
 __version__ = "0.1.0"
@@ -42,18 +42,18 @@ __all__ = [
 
 # Names load on first use, so that `probgraph --help` does not wait for torch.
 _MODULES = {
-    "AutoHMM4G": "auto",
+    "AutoHMM4G": "models.auto",
     "Emission": "emissions",
-    "Forecast": "forecasting",
-    "Stream": "stream",
-    "HMM4G": "hmm4g",
-    "TemporalGraph": "graph",
+    "Forecast": "tasks.forecasting",
+    "Stream": "tasks.streaming",
+    "HMM4G": "models.hmm4g",
+    "TemporalGraph": "data.graph",
     "VariationalHMM4G": "variational",
     **{name: name for name in ("datasets", "distributed", "evaluation", "neural", "plots", "reading")},
-    **dict.fromkeys(("from_networkx", "from_pyg", "from_scipy"), "converting"),
+    **dict.fromkeys(("from_networkx", "from_pyg", "from_scipy"), "data.converters"),
     "read": "reading",
-    "to_frame": "export",
-    "load": "loading",
+    "to_frame": "data.export",
+    "load": "io.loading",
 }
 
 

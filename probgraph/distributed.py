@@ -11,9 +11,9 @@ import torch
 import torch.distributed as dist
 from numpy.typing import ArrayLike
 
-from probgraph.edges import read_edges
-from probgraph.graph import TemporalGraph
-from probgraph.ranks import Ranks
+from probgraph._core.collectives import Ranks
+from probgraph.data.edges import read_edges
+from probgraph.data.graph import TemporalGraph
 
 
 def _join() -> None:

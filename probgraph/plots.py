@@ -13,11 +13,11 @@ from matplotlib.ticker import MaxNLocator
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import shortest_path
 
-from probgraph.edges import Array
-from probgraph.forecasting import Forecast
-from probgraph.graph import TemporalGraph
-from probgraph.labels import with_features
-from probgraph.model import Model
+from probgraph.data.edges import Array
+from probgraph.data.graph import TemporalGraph
+from probgraph.data.labels import with_features
+from probgraph.models.base import Model
+from probgraph.tasks.forecasting import Forecast
 
 _MOST_LABELS = 40
 _MOST_NODES = 400  # that the network is drawn with

@@ -25,7 +25,7 @@ def device(request, monkeypatch):
             return "cuda"
         from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
 
-        from probgraph.kernels import gpu
+        from probgraph.kernels.gpu import launch as gpu
 
         exact_dot = InterpreterBuilder.create_dot
 

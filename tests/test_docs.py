@@ -9,7 +9,7 @@ import pytest
 
 import probgraph as pg
 from probgraph import cli
-from probgraph.outbreak import simulate_outbreak
+from probgraph.datasets.outbreak import simulate_outbreak
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])

@@ -44,7 +44,7 @@ def _print_scores(model: Any, graphs: list[Any], start: int) -> None:
 
 
 def _write_embeddings(model: Any, graphs: list[Any], out: Path) -> None:
-    from probgraph.export import write_result
+    from probgraph.data.export import write_result
 
     in_runs = getattr(model, "iter_transform", lambda graph: [(graph, model.transform(graph))])
     shape = write_result(out, "embedding", (part for graph in graphs for part in in_runs(graph)), graphs)
@@ -58,8 +58,8 @@ def demo(
     device: Device = "cpu",
 ) -> None:
     """Fit a simulated outbreak, print held-out likelihood per layer and write embeddings."""
-    from probgraph.export import RESULTS, check_suffix
-    from probgraph.outbreak import simulate_outbreak
+    from probgraph.data.export import RESULTS, check_suffix
+    from probgraph.datasets.outbreak import simulate_outbreak
 
     check_suffix(out, RESULTS)
     graph = simulate_outbreak(random_state=seed)
@@ -85,7 +85,7 @@ def fit(
     device: Device = "auto",
 ) -> None:
     """Fit a model without labels and save it. Under torchrun, each process takes a share of the nodes."""
-    from probgraph.cli import steps
+    from probgraph.cli import common as steps
 
     steps.check_outputs(data, None, out, (), plot)
     steps.check_outputs(data, out, checkpoint, ())
@@ -113,8 +113,8 @@ def embed(
     device: Device = "auto",
 ) -> None:
     """Write an embedding of every node at every step."""
-    from probgraph.cli import steps
-    from probgraph.export import RESULTS
+    from probgraph.cli import common as steps
+    from probgraph.data.export import RESULTS
 
     steps.check_outputs(data, model, out, RESULTS, plot)
     saved, graphs = model and steps.open_model(model, fitting, until, device, "transform"), steps.load(data)
@@ -155,9 +155,9 @@ def score(
     import numpy as np
     import pandas as pd
 
-    from probgraph.checks import whole_number
-    from probgraph.cli import steps
-    from probgraph.export import RESULTS, TABLES, write_result, write_table
+    from probgraph._core.validation import whole_number
+    from probgraph.cli import common as steps
+    from probgraph.data.export import RESULTS, TABLES, write_result, write_table
 
     steps.check_outputs(data, model, out, RESULTS, plot)
     saved, graphs = model and steps.open_model(model, fitting, None, device, "anomalies"), steps.load(data)
@@ -207,9 +207,9 @@ def forecast(
     device: Device = "auto",
 ) -> None:
     """Write the mean and quantiles of the steps after the last."""
-    from probgraph.checks import levels
-    from probgraph.cli import steps
-    from probgraph.export import TABLES, write_table
+    from probgraph._core.validation import levels
+    from probgraph.cli import common as steps
+    from probgraph.data.export import TABLES, write_table
 
     steps.check_outputs(data, model, out, TABLES, plot)
     wanted = levels(
@@ -224,7 +224,7 @@ def forecast(
 
 
 def _report(results: list[Any], out: Path | None, plot: Path | None) -> None:
-    from probgraph.cli import steps
+    from probgraph.cli import common as steps
     from probgraph.evaluation.report import save_together
 
     typer.echo("\n\n".join(map(str, results)))
@@ -249,7 +249,7 @@ def compare(
 ) -> None:
     """Compare probabilistic and neural models with simple baselines, on held-out data."""
     from probgraph import evaluation
-    from probgraph.cli import steps
+    from probgraph.cli import common as steps
     from probgraph.evaluation.report import REPORT_SUFFIXES
 
     steps.check_outputs(data, None, out, REPORT_SUFFIXES, plot)
@@ -275,7 +275,7 @@ def reproduce(
 ) -> None:
     """Run an experiment of the HMM4G or DIAN paper, and print it beside the published figures."""
     from probgraph import evaluation
-    from probgraph.cli import steps
+    from probgraph.cli import common as steps
     from probgraph.evaluation.report import REPORT_SUFFIXES
 
     steps.check_outputs(None, None, out, REPORT_SUFFIXES, plot)

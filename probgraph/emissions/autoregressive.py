@@ -6,9 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from probgraph._core.tensors import Tensors
 from probgraph.emissions.base import UNUSED
 from probgraph.emissions.gaussian import Gaussian, scale_and_peak
-from probgraph.tensors import Tensors
 
 
 def residual_squares(moments: Tensor, coefficients: Tensor) -> Tensor:

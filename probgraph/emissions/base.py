@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probgraph.tensors import Tensors
+from probgraph._core.tensors import Tensors
 
 UNUSED = 1e-10  # a state with less posterior mass than this keeps its parameters
 _CRPS_DRAWS = 2000

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from probgraph._core.tensors import Tensors
 from probgraph.emissions.base import Emission
-from probgraph.tensors import Tensors
 
 
 def _ranks(parameters: Tensors, x: Tensor, *, inclusive: bool = False) -> Tensor:

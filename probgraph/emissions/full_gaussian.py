@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from probgraph._core.tensors import Tensors
 from probgraph.emissions.base import UNUSED
 from probgraph.emissions.gaussian import HALF_LOG_TWO_PI, Gaussian, normal_cdf
-from probgraph.tensors import Tensors
 
 
 class _Patterns(NamedTuple):

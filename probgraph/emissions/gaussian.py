@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from probgraph._core.tensors import Tensors
 from probgraph.emissions.base import UNUSED, Emission
-from probgraph.emissions.clustering import cluster
-from probgraph.tensors import Tensors
+from probgraph.emissions.kmeans import cluster
 
 HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
 

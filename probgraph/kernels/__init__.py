@@ -15,7 +15,7 @@ from probgraph.kernels.contract import LOOKUP, PLAIN, QUADRATIC, Chains, Evidenc
 
 def _backend(device: torch.device) -> ModuleType:
     # Imported on first use: both compilers are slow to load, and Triton may not be installed.
-    return import_module("probgraph.kernels.gpu" if device.type == "cuda" else "probgraph.kernels.cpu")
+    return import_module("probgraph.kernels.gpu.launch" if device.type == "cuda" else "probgraph.kernels.cpu.launch")
 
 
 def _prepared(chains: Chains, transition: Tensor, evidence: Evidence) -> tuple[Chains, Tensor, Evidence]:

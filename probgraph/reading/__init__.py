@@ -1,5 +1,5 @@
 """From users' own files to a graph."""
 
-from probgraph.reading.graphs import ReadingNote, read
+from probgraph.reading.reader import ReadingNote, read
 
 __all__ = ["ReadingNote", "read"]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from probgraph.reading import cells
+from probgraph.reading import parsing as cells
 from probgraph.reading.tables import Table
 
 # Earlier groups win. Letter case and punctuation do not count.

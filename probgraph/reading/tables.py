@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probgraph.files import StrPath
-from probgraph.reading import cells
+from probgraph._core.atomic import StrPath
+from probgraph.reading import parsing as cells
 
 _SAMPLE_CHARACTERS = 200_000
 _FEWEST_LINES = 30

@@ -5,8 +5,9 @@ from typing import Any
 
 import pandas as pd
 
-from probgraph.graph import TemporalGraph
-from probgraph.reading import cells, columns
+from probgraph.data.graph import TemporalGraph
+from probgraph.reading import columns
+from probgraph.reading import parsing as cells
 from probgraph.reading.tables import Table
 
 Names = str | Sequence[str] | None

@@ -6,18 +6,17 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from probgraph.checks import number_between, seeded, whole_number
-from probgraph.chunks import require_memory, working_bytes
-from probgraph.edges import Array
-from probgraph.graph import TemporalGraph
-from probgraph.hmm4g import HMM4G
+from probgraph._core.progress import Report
+from probgraph._core.tensors import Tensors, prefixed, under
+from probgraph._core.validation import number_between, seeded, whole_number
+from probgraph.data.edges import Array
+from probgraph.data.graph import TemporalGraph
+from probgraph.inference.chunking import require_memory, working_bytes
+from probgraph.inference.layer import Fitted, Layer, LayerData
 from probgraph.kernels.contract import LEAST_PROBABILITY
-from probgraph.layer import Fitted, Layer, LayerData
-from probgraph.progress import Report
-from probgraph.running import Graphs, whole
-from probgraph.tensors import Tensors, prefixed, under
+from probgraph.models.hmm4g import HMM4G
+from probgraph.models.running import Graphs, whole
 from probgraph.variational.guide import LayerGuide, Posterior
-from probgraph.variational.inference import Ascent, ascend, isolated
 from probgraph.variational.layer_model import LayerModel
 from probgraph.variational.likelihood import Likelihood
 from probgraph.variational.priors import (
@@ -28,6 +27,7 @@ from probgraph.variational.priors import (
     transition_posterior,
     transition_priors,
 )
+from probgraph.variational.svi import Ascent, ascend, isolated
 
 _MEAN_DRAWS = 1000  # from which the emission's posterior mean is estimated
 

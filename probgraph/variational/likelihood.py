@@ -9,10 +9,10 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from probgraph import kernels
+from probgraph._core.tensors import Tensors, moved
+from probgraph.inference.evidence import Observations
+from probgraph.inference.layer import LayerData
 from probgraph.kernels.contract import LANES, LEAST_PROBABILITY, Chains
-from probgraph.layer import LayerData
-from probgraph.observations import Observations
-from probgraph.tensors import Tensors, moved
 
 
 class _ForwardBackward(torch.autograd.Function):

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from probgraph._core.tensors import Tensors
 from probgraph.emissions import Emission
 from probgraph.emissions.autoregressive import Autoregressive, residual_squares
 from probgraph.emissions.categorical import Categorical
-from probgraph.emissions.counts import Bernoulli, Poisson
 from probgraph.emissions.full_gaussian import FullGaussian
 from probgraph.emissions.gaussian import Gaussian
-from probgraph.tensors import Tensors
+from probgraph.emissions.poisson import Bernoulli, Poisson
 from probgraph.variational.guide import Posterior
 
 # For each sample site, in order: a distribution, or a function from the earlier sites' values to one.

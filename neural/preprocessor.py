@@ -1,0 +1,136 @@
+"""From users' graphs to standardised inputs and targets, by rules learned from training data alone."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from probgraph._core.tensors import Tensors
+from probgraph._core.validation import whole_number
+from probgraph.data import labels
+from probgraph.data.edges import Array
+from probgraph.data.graph import TemporalGraph
+from probgraph.models.running import listed
+from probgraph.neural.batches import Union, side_by_side
+from probgraph.preprocessing.moving_averages import carried_forward
+from probgraph.preprocessing.scaling import Scaling
+
+
+class Split(NamedTuple):
+    """Masks are [T, N] over the graphs side by side."""
+
+    graphs: list[TemporalGraph]
+    known: Array  # the inputs that training may see
+    training: Array  # rows of targets
+    validation: Array
+
+
+def split(graphs: list[TemporalGraph], validation: Any, horizon: int) -> Split:
+    """`validation` is a step, node labels, further graphs, or None for the last tenth of the steps."""
+    items = validation if isinstance(validation, list | tuple) else [validation]
+    held_out = listed(validation) if items and isinstance(items[0], TemporalGraph) else []
+    everything = [labels.with_features(graph, graphs[0].features) for graph in graphs + held_out]
+    sizes = [graph.n_nodes for graph in everything]
+    steps, ahead = np.arange(max(map(len, everything)))[:, None], horizon * (graphs[0].y is None)
+    if held_out:
+        known = training = (np.arange(len(everything)) < len(graphs)).repeat(sizes)
+    elif validation is None or (np.ndim(validation) == 0 and not isinstance(validation, set | frozenset)):
+        if validation is None:
+            starts = np.repeat([len(graph) - ahead - max(1, len(graph) // 10) for graph in graphs], sizes)
+            starts = np.where(starts > ahead, starts, len(steps) + ahead)  # too short to spare any
+        else:
+            starts = np.array(whole_number("validation", validation, 1, len(steps) - 1))
+        known, training = steps < starts, steps < starts - ahead
+    else:
+        nodes, chosen = all_nodes(graphs), list(validation)
+        if unknown := [label for label in chosen if label not in nodes]:
+            raise ValueError(f"validation has the node {unknown[0]!r}, which is not in the graph.")
+        known = training = ~nodes.isin(chosen)
+    return Split(everything, *(np.broadcast_to(mask, (len(steps), sum(sizes))) for mask in (known, training, ~known)))
+
+
+def all_nodes(graphs: Sequence[TemporalGraph]) -> pd.Index:
+    return graphs[0].nodes.append([graph.nodes for graph in graphs[1:]])
+
+
+def _where_present(graphs: Sequence[TemporalGraph], arrays: Sequence[Array]) -> Tensor:
+    masked = [graph.where_present(array) for graph, array in zip(graphs, arrays, strict=True)]
+    return torch.from_numpy(side_by_side(masked, np.nan)).double()
+
+
+def values_of(graphs: Sequence[TemporalGraph]) -> Tensor:
+    return _where_present(graphs, [graph.x for graph in graphs])
+
+
+def targets_of(graphs: Sequence[TemporalGraph], horizon: int, width: int | None = None) -> Tensor:
+    """[T, N, K], NaN where there is none or the node is absent."""
+    arrays = [graph.targets(horizon) for graph in graphs]
+    width = width or arrays[0].shape[2]
+    for index, (graph, array) in enumerate(zip(graphs, arrays, strict=True)):
+        if array.shape[2] != width:
+            raise ValueError(f"Graph {index} has {array.shape[2]} targets per node, but the model predicts {width}.")
+        if (graph.y is None) != (graphs[0].y is None):
+            raise ValueError(f"Of graphs 0 and {index}, only one has y.")
+    return _where_present(graphs, arrays)
+
+
+@dataclass(frozen=True)
+class Rules:
+    features: pd.Index
+    inputs: Scaling
+    targets: Scaling
+    flags_gaps: bool  # whether each feature gets a second input that says it is missing
+    weight_unit: float | None
+
+    @classmethod
+    def learn(cls, data: Split, horizon: int, per_node: bool, use_weights: bool) -> "Rules":
+        graphs, known, training, _ = data
+        x, nodes = values_of(graphs), [all_nodes(graphs)] if per_node else None
+        present = side_by_side([graph.present for graph in graphs], False)
+        gaps = bool(x[torch.tensor(known & present)].isnan().any())
+        x, y = (
+            values.masked_fill(torch.tensor(~mask[..., None]), torch.nan)
+            for values, mask in [(x, known), (targets_of(graphs, horizon), training)]
+        )
+        for name, values in [("Feature", x), ("Target", y)]:
+            if (unseen := values.isnan().all(0).all(0)).any():
+                raise ValueError(f"{name} {int(unseen.long().argmax())} has no value in the training rows.")
+        union = Union.of(graphs, x, 1.0)
+        weights = union.weights[known[union.table[2], union.table[1]]]
+        unit = (float(weights.mean()) if len(weights) else 1.0) if use_weights else None
+        return cls(graphs[0].features, Scaling.learn([x], nodes), Scaling.learn([y], nodes), gaps, unit)
+
+    @property
+    def n_inputs(self) -> int:
+        return len(self.features) * (1 + self.flags_gaps)
+
+    @property
+    def n_targets(self) -> int:
+        return self.targets.centre.shape[1]
+
+    def union(self, graphs: Sequence[TemporalGraph], dtype: torch.dtype) -> Union:
+        """A missing value takes the node's latest one, or the mean if there is none yet."""
+        graphs = [labels.with_features(graph, self.features) for graph in graphs]
+        centre, spread = self.inputs.of(all_nodes(graphs), torch.device("cpu"))
+        x = values_of(graphs).sub_(centre).div_(spread).to(dtype)
+        x, gaps = carried_forward(x).nan_to_num_(0, torch.inf, -torch.inf), x.isnan()
+        return Union.of(graphs, torch.cat([x, gaps], 2) if self.flags_gaps else x, self.weight_unit)
+
+    def target_units(self, graphs: Sequence[TemporalGraph]) -> tuple[Tensor, Tensor]:
+        return self.targets.of(all_nodes(graphs), torch.device("cpu"))
+
+    def describe(self) -> tuple[dict[str, Any], Tensors]:
+        scalings = {"inputs": self.inputs, "targets": self.targets}
+        description = {"features": labels.to_json(self.features), "scaled_nodes": self.inputs.nodes.tolist()}
+        tensors = {f"scaling.{name}": torch.stack([item.centre, item.spread]) for name, item in scalings.items()}
+        return description | {"flags_gaps": self.flags_gaps, "weight_unit": self.weight_unit}, tensors
+
+    @classmethod
+    def rebuild(cls, saved: dict[str, Any], tensors: Tensors) -> "Rules":
+        pairs = tensors["scaling.inputs"], tensors["scaling.targets"]
+        inputs, targets = (Scaling(pair[0], pair[1], labels.from_json(saved["scaled_nodes"])) for pair in pairs)
+        return cls(labels.from_json(saved["features"]), inputs, targets, saved["flags_gaps"], saved["weight_unit"])

@@ -1,0 +1,136 @@
+"""The benchmarks of the HMM4G paper, prepared as in docs/data.md."""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pooch
+
+from probgraph._core.atomic import replace_atomically
+from probgraph._core.validation import one_of
+from probgraph.data.graph import TemporalGraph
+
+_URL = (
+    "https://raw.githubusercontent.com/benedekrozemberczki/pytorch_geometric_temporal/"
+    "adefe44265ad8faf239fd6cf3b59b95ca3ee60aa/dataset/"
+)
+
+
+def _node_labels(document: dict[str, Any]) -> list[str] | None:
+    numbers = document.get("node_ids")
+    return None if numbers is None else sorted(numbers, key=numbers.get)
+
+
+def _next_step_task(document: dict[str, Any], series: Any) -> TemporalGraph:
+    values = np.asarray(series, float)
+    edges = np.transpose(document["edges"])
+    return TemporalGraph(values[:-1], edges, document.get("weights"), y=values[1:], nodes=_node_labels(document))
+
+
+def _snapshots(document: dict[str, Any]) -> list[dict[str, Any]]:
+    return [document[str(step)] for step in range(document["time_periods"])]
+
+
+def _wikimaths(document: dict[str, Any]) -> TemporalGraph:
+    visits = np.array([snapshot["y"] for snapshot in _snapshots(document)], float)
+    spread = visits.std(0)
+    return _next_step_task(document, (visits - visits.mean(0)) / np.where(spread > 0, spread, 1))
+
+
+def _tennis(document: dict[str, Any]) -> TemporalGraph:
+    snapshots = _snapshots(document)
+    degree, transitivity = np.array([snapshot["X"] for snapshot in snapshots]).transpose(2, 0, 1)
+    degree_bin = np.minimum(np.ceil(np.log(degree + 1)), 4)
+    x = np.concatenate(
+        [degree_bin[..., None] == np.arange(5), np.floor(10 * transitivity)[..., None] == np.arange(11)], 2
+    )
+    mentions = np.log1p([snapshot["y"] for snapshot in snapshots])
+    return TemporalGraph(
+        x.astype(np.float32),
+        [np.reshape(snapshot["edges"], (-1, 2)).T for snapshot in snapshots],
+        [snapshot["weights"] for snapshot in snapshots],
+        y=np.concatenate([mentions[1:], mentions[-1:]]),
+        nodes=_node_labels(document),
+    )
+
+
+class _Source(NamedTuple):
+    file: str
+    checksum: str
+    read: Callable[[dict[str, Any]], TemporalGraph]
+
+    def matches(self, content: bytes) -> bool:
+        kind, expected = self.checksum.split(":")
+        digest = hashlib.sha256(content) if kind == "sha256" else hashlib.sha1(b"blob %d\0" % len(content) + content)
+        return digest.hexdigest() == expected
+
+
+_SOURCES = {
+    "chickenpox": _Source(
+        "chickenpox.json",
+        "sha256:724b48cfb274b2ecbb855bdb99b970b5ef9dd3671694fa477435dc1e08293735",
+        lambda document: _next_step_task(document, document["FX"]),
+    ),
+    "pedalme": _Source(
+        "pedalme_london.json",
+        "sha256:8c42b893441901fb805c4f0f937543d5bb9297884ac3dec7622a3e9f7c35a79b",
+        lambda document: _next_step_task(document, document["X"]),
+    ),
+    "tennis": _Source(
+        "twitter_tennis_rg17.json", "sha256:1f9c3501a96881bbc26c899483c3fce73f36081f2df29d91fcd33c6dc4edf9c8", _tennis
+    ),
+    "tennis_uo17": _Source(
+        "twitter_tennis_uo17.json", "sha256:1c566bf220272c9a6f8b83161b432a77c9f8973e34f748e1d0c8f6d5ee138579", _tennis
+    ),
+    "wikimaths": _Source("wikivital_mathematics.json", "git-blob:28aefd607de34627e194f40a80fb50cf549904f4", _wikimaths),
+}
+NAMES = tuple(_SOURCES)
+
+
+def _checked(source: _Source, path: Path, origin: object) -> bytes:
+    content = path.read_bytes()
+    if not source.matches(content):
+        raise ValueError(
+            f"{origin} does not have the checksum {source.checksum}, so it is damaged or another file. "
+            f"The right one is {_URL}{source.file}."
+        )
+    return content
+
+
+def _content(source: _Source) -> bytes:
+    cached = Path(pooch.os_cache("probgraph")) / source.file
+    folder = os.environ.get("PROBGRAPH_DATA")
+    for path in [Path(folder).expanduser() / source.file, cached] if folder else [cached]:
+        if path.is_file():
+            return _checked(source, path, path)
+    try:
+        cached.parent.mkdir(parents=True, exist_ok=True)
+        with replace_atomically(cached) as partial:
+            pooch.HTTPDownloader(timeout=30)(_URL + source.file, str(partial), None)
+            return _checked(source, partial, "The download")
+    except OSError as error:
+        raise FileNotFoundError(
+            f"Could not download {source.file} ({type(error).__name__}). Fetch {_URL}{source.file} yourself, and put "
+            f"it in {cached.parent} or in the folder that PROBGRAPH_DATA names (now {folder or 'unset'})."
+        ) from error
+
+
+NAMES = tuple(_SOURCES)
+
+
+def table_path(name: str) -> Path:
+    """A file that has no download, such as "pems_i405/readings.csv", in the folder that PROBGRAPH_DATA names."""
+    path = Path(os.environ.get("PROBGRAPH_DATA", ".")).expanduser() / name
+    if not path.is_file():
+        raise FileNotFoundError(f"Put {name} in the folder that PROBGRAPH_DATA names; docs/data.md describes it.")
+    return path
+
+
+def load(name: str) -> TemporalGraph:
+    """One of `NAMES`, from the folder that PROBGRAPH_DATA names, else the cache, else a download."""
+    source = _SOURCES[one_of("The data set", name, NAMES)]
+    return source.read(json.loads(_content(source)))

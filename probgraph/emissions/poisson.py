@@ -1,0 +1,86 @@
+"""Poisson and Bernoulli emissions, with independent features."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from probgraph._core.tensors import Tensors
+from probgraph.emissions.base import UNUSED, Emission, weighted_sums
+from probgraph.emissions.kmeans import cluster
+
+_MIN_RATE = 1e-6  # so that a count after nothing but zeros is unlikely, not impossible
+
+
+class Poisson(Emission):
+    """Parameters: `rate` [C, F]."""
+
+    discrete = True
+
+    def start(self, sample: Tensor, n_states: int, rng: np.random.Generator) -> Tensors:
+        # Square roots of counts are equally noisy at every rate.
+        centres, within = cluster(sample.sqrt(), n_states, rng)
+        return {"rate": centres.square() + within + 0.1}
+
+    def log_density(self, parameters: Tensors, x: Tensor) -> Tensor:
+        x = x.nan_to_num(0)  # a NaN would reach the gradient
+        return x[:, None] * parameters["rate"].log() - parameters["rate"] - (x + 1).lgamma()[:, None]
+
+    def statistics(self, parameters: Tensors, x: Tensor, weights: Tensor) -> Tensor:
+        return weighted_sums(x, weights)
+
+    def update(self, parameters: Tensors, statistics: Tensor) -> Tensors:
+        mass, total = statistics
+        return {"rate": torch.where(mass > UNUSED, total / mass, parameters["rate"]).clamp(min=_MIN_RATE)}
+
+    def mean(self, parameters: Tensors) -> Tensor:
+        return parameters["rate"]
+
+    def cdf(self, parameters: Tensors, x: Tensor) -> Tensor:
+        # The gamma function is slow, and counts repeat.
+        columns = []
+        for values, rate in zip(x.T.floor().nan_to_num(0), parameters["rate"].T, strict=True):
+            distinct, index = values.unique(return_inverse=True)
+            columns.append(torch.special.gammaincc((distinct[:, None] + 1).clamp(min=0), rate)[index])
+        return torch.stack(columns, 2)
+
+    def sample(self, parameters: Tensors, states: Tensor, generator: torch.Generator) -> Tensor:
+        return torch.poisson(parameters["rate"][states], generator)
+
+
+@dataclass(frozen=True)
+class Bernoulli(Emission):
+    """Parameters: `probability` [C, F] of a 1."""
+
+    pseudocount: float
+    discrete = True
+
+    def invalid(self, parameters: Tensors | None, x: Tensor) -> tuple[Tensor, str]:
+        return (x != 0) & (x != 1) & (x == x), "this emission takes 0 and 1 only"
+
+    def start(self, sample: Tensor, n_states: int, rng: np.random.Generator) -> Tensors:
+        centres, _ = cluster(sample, n_states, rng)
+        return {"probability": centres / 2 + torch.tensor(rng.uniform(0.1, 0.4, centres.shape))}
+
+    def log_density(self, parameters: Tensors, x: Tensor) -> Tensor:
+        return torch.where(x[:, None] == 1, parameters["probability"], 1 - parameters["probability"]).log()
+
+    def statistics(self, parameters: Tensors, x: Tensor, weights: Tensor) -> Tensor:
+        return weighted_sums(x, weights)
+
+    def update(self, parameters: Tensors, statistics: Tensor) -> Tensors:
+        mass, ones = statistics
+        return {"probability": ((ones + self.pseudocount) / (mass + 2 * self.pseudocount)).clamp(max=1 - 1e-15)}
+
+    def log_prior(self, parameters: Tensors) -> Tensor:
+        return self.pseudocount * (parameters["probability"] * (1 - parameters["probability"])).log().sum()
+
+    def mean(self, parameters: Tensors) -> Tensor:
+        return parameters["probability"]
+
+    def cdf(self, parameters: Tensors, x: Tensor) -> Tensor:
+        return (x[:, None] >= 0) * (1 - parameters["probability"] * (x[:, None] < 1))
+
+    def sample(self, parameters: Tensors, states: Tensor, generator: torch.Generator) -> Tensor:
+        return torch.bernoulli(parameters["probability"][states], generator=generator)

@@ -1,0 +1,99 @@
+"""The kernel contract on the CPU: memory and threads around `cpu_sweeps`."""
+
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from probgraph.kernels.contract import LANES, QUADRATIC, Chains, Evidence, Expectations, Filtering
+from probgraph.kernels.cpu.compiling import Result, in_parallel, row_bounds
+from probgraph.kernels.cpu.products import PAIR_BLOCK, REGISTER_BYTES
+from probgraph.kernels.cpu.sweeps import CHUNK, Array, Problem, Workspace, decode_tiles, filter_tiles, smooth_tiles
+from probgraph.kernels.tiling import aligned_empty, allocate
+
+
+def _over_tiles(problem: Problem, run: Callable[[int, int], Result]) -> list[Result]:
+    rows = row_bounds(len(problem.flags), problem.transition.size + 20 * problem.carried.shape[1])
+    return in_parallel(problem.offsets.searchsorted(rows).tolist(), run)
+
+
+def _problem(chains: Chains, transition: Tensor, evidence: Evidence) -> Problem:
+    values = evidence.values.numpy()
+    return Problem(
+        chains.offsets.numpy(),
+        chains.flags.numpy(),
+        np.ones((CHUNK, 1, LANES), values.dtype) if chains.context is None else chains.context.numpy(),
+        int(chains.context is not None),
+        chains.carried.numpy(),
+        transition.numpy(),
+        evidence.form,
+        values,
+        evidence.table.numpy(),
+    )
+
+
+def _longest(problem: Problem, first_tile: int, stop_tile: int) -> int:
+    return int(np.diff(problem.offsets[first_tile : stop_tile + 1]).max())
+
+
+def _workspace(problem: Problem, n_steps: int) -> Workspace:
+    n_slots, _, n_states = problem.transition.shape
+    dtype = problem.values.dtype
+    padded = -(-n_states // PAIR_BLOCK) * PAIR_BLOCK
+    # With an even number of states, one state of successive steps would fight over a few cache sets.
+    odd = n_states | 1
+    work = Workspace(
+        filtered=aligned_empty((n_steps + 1, odd, LANES), dtype),
+        predicted=aligned_empty((n_steps, n_states, LANES), dtype),
+        log_density=aligned_empty((n_steps, LANES), dtype),
+        smoothed=aligned_empty((CHUNK, odd, LANES), dtype),
+        ratio=aligned_empty((CHUNK, odd, LANES), dtype),
+        message=aligned_empty((2, n_states, LANES), dtype),
+        pairs=aligned_empty((n_slots, padded, padded, REGISTER_BYTES // dtype.itemsize), dtype),
+        moments=aligned_empty((len(problem.table) if problem.form == QUADRATIC else 0, n_states, 3, LANES), dtype),
+    )
+    work.pairs.fill(0)
+    work.moments.fill(0)
+    return work
+
+
+def forward(chains: Chains, transition: Tensor, evidence: Evidence) -> Filtering:
+    problem = _problem(chains, transition, evidence)
+    shape = (len(problem.flags), transition.shape[2], LANES)
+    filtered, predicted, log_density = (
+        allocate(size, transition.dtype, transition.device) for size in (shape, shape, problem.flags.shape)
+    )
+    outputs = filtered.numpy(), predicted.numpy(), log_density.numpy()
+    _over_tiles(problem, lambda first, stop: filter_tiles(problem, first, stop, *outputs))
+    return Filtering(filtered, predicted, log_density, filtered[chains.offsets[1:] - 1])
+
+
+def forward_backward(chains: Chains, transition: Tensor, evidence: Evidence, keep_smoothed: bool) -> Expectations:
+    problem = _problem(chains, transition, evidence)
+    reverse = problem.transition[:, :-1].transpose(0, 2, 1).copy()
+    smoothed = aligned_empty((len(problem.flags) * keep_smoothed, transition.shape[2], LANES), reverse.dtype)
+
+    def run(first: int, stop: int) -> tuple[float, Array, Array]:
+        work = _workspace(problem, _longest(problem, first, stop))
+        counts, statistics = np.zeros(problem.transition.shape), np.zeros(problem.table.shape)
+        log_likelihood = smooth_tiles(problem, first, stop, reverse, work, counts, statistics, smoothed)
+        return log_likelihood, counts * problem.transition, statistics
+
+    log_likelihood, counts, statistics = (
+        torch.from_numpy(np.asarray(sum(parts))) for parts in zip(*_over_tiles(problem, run), strict=True)
+    )
+    return Expectations(log_likelihood, counts, statistics, torch.from_numpy(smoothed) if keep_smoothed else None)
+
+
+def viterbi(chains: Chains, transition: Tensor, evidence: Evidence) -> Tensor:
+    problem = _problem(chains, transition, evidence)
+    paths = np.empty(problem.flags.shape, np.int8)
+
+    def run(first: int, stop: int) -> None:
+        shape = (_longest(problem, first, stop) + 3, transition.shape[1], LANES)
+        scratch = aligned_empty(shape, problem.values.dtype)
+        decode_tiles(problem, first, stop, scratch[:3], scratch[3:], paths)
+
+    _over_tiles(problem, run)
+    return torch.from_numpy(paths)

@@ -1,0 +1,121 @@
+"""Filling missing values: the model's smoothed mean, corrected by what neighbours saw at the same step.
+
+The model cannot use same-step neighbours and stay a density. Here a regression adds them. It learns from the
+graph itself, by hiding values that are known and predicting them as if they were missing.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from probgraph._core.tensors import Tensors
+from probgraph.emissions import Emission
+from probgraph.inference.predictive import mixed
+from probgraph.inference.preprocessor import Prepared
+from probgraph.inference.stack import Stack
+from probgraph.preprocessing.aggregation import Neighbours
+from probgraph.preprocessing.moving_averages import decayed_averages, steps_since
+
+_HIDDEN_RUNS = {1: 0.08, 4: 0.03, 24: 0.03}  # length of a run of steps: share of the values hidden in such runs
+_EXAMPLES = 20_000  # per feature; a smaller graph is hidden several times over
+_MOST_ROUNDS = 6
+_FEWEST_EXAMPLES = 100  # for one regression; with fewer, the smoothed mean stands
+_DECAYS = (0, 0.7, 0.95)
+
+
+def _expected(family: Emission, parameters: Tensors, weights: Tensor, x: Tensor) -> Tensor:
+    if not family.unordered:
+        return mixed(weights, family.conditional_mean(parameters, x))
+    likeliest = torch.einsum("mc,cfk->mfk", weights, parameters["probability"]).argmax(2)
+    return parameters["categories"].T.gather(0, likeliest)
+
+
+def _smoothed_mean(stack: Stack, graph: Prepared, x: Tensor) -> Tensor:
+    batch = stack.batch([graph._replace(x=x)])
+    (mixture,) = stack.mixtures(batch, stack.smooth(batch))
+    return mixture.map(partial(_expected, mixture.family), x)
+
+
+def _both_sides(values: Tensor) -> tuple[Tensor, Tensor]:
+    """Interpolations [T, N, F, decays] between averages of earlier and later values; the steps to the nearest."""
+    sides = []
+    for series, restore in ((values, lambda rows: rows[:-1]), (values.flip(0), lambda rows: rows[:-1].flip(0))):
+        averages, counts = decayed_averages(series, series == series, _DECAYS)
+        closeness = (counts > 0) / (steps_since(series == series) + 1)
+        sides.append((restore(averages).mT, restore(closeness)[..., None]))
+    (earlier, near_earlier), (later, near_later) = sides
+    share = (near_later / (near_earlier + near_later)).nan_to_num(0).to(values.dtype)
+    return torch.lerp(earlier, later, share), 1 / torch.maximum(near_earlier, near_later)[..., 0]
+
+
+def _clues(z: Tensor, estimate: Tensor, neighbours: Neighbours) -> tuple[Tensor, Tensor]:
+    """Regressors [T, N, F, P] for the missing entries of `z`, and the kind of gap that each lies in."""
+    own, distance = _both_sides(z)
+    around = neighbours.mean(z)
+    alone = around.isnan()
+    # Those further off count too, but never a node's own value coming back.
+    wider = neighbours.mean(torch.where(z == z, around, torch.nan))
+    surprise = neighbours.mean(z - own[..., 0])
+    everyone = z.nanmean(1, keepdim=True).expand_as(z)
+    offset, _ = _both_sides(z - around)
+    plain = torch.stack([torch.ones_like(z), estimate, around, wider, surprise, everyone], 3)
+    kind = 2 * ((distance > 1).long() + (distance > 3) + distance.isinf()) + alone
+    return torch.cat([plain, own, offset], 3).nan_to_num_(0), kind
+
+
+def _hiding(x: Tensor, rng: np.random.Generator) -> Tensor:
+    hidden = np.zeros(x.shape, bool)
+    for length, share in _HIDDEN_RUNS.items():
+        runs = rng.random((len(x) // length + 2, x.shape[1], x.shape[2] if length == 1 else 1)) < share
+        hidden |= runs.repeat(length, 0)[rng.integers(length) :][: len(x)]
+    # Dealt out by the nodes' values, so that their order does not matter.
+    ranks = x.nansum((0, 2)).argsort().argsort()
+    return torch.from_numpy(hidden).to(x.device)[:, ranks] & (x == x)
+
+
+def _corrected(x: Tensor, smoothed_mean: Callable[[Tensor], Tensor], neighbours: Neighbours) -> Tensor:
+    centre = x.nanmean(0)
+    centre = torch.where(centre.isnan(), x.nanmean((0, 1)), centre).nan_to_num(0)
+    spread = (x - centre).square().nanmean(0).sqrt()
+    spread = torch.where(spread > 0, spread, spread.nanmedian(0).values.nan_to_num(1).clamp(min=1e-12))
+
+    def examples(visible: Tensor, wanted: Tensor) -> list[tuple[Tensor, ...]]:
+        """For each feature: the clues, kinds of gap, estimates and true values of the `wanted` entries."""
+        estimate = (smoothed_mean(visible) - centre) / spread
+        arrays = *_clues((visible - centre) / spread, estimate, neighbours), estimate, (x - centre) / spread
+        features, steps, nodes = wanted.permute(2, 0, 1).nonzero(as_tuple=True)
+        sizes = wanted.sum((0, 1)).tolist()
+        return list(zip(*(array[steps, nodes, features].split(sizes) for array in arrays), strict=True))
+
+    rng, missing = np.random.default_rng(0), x.isnan()
+    per_round = sum(_HIDDEN_RUNS.values()) * int((~missing).sum()) / x.shape[2]
+    masks = (_hiding(x, rng) for _ in range(min(_MOST_ROUNDS, 1 + int(_EXAMPLES / (per_round + 1)))))
+    rounds = [examples(x.masked_fill(hidden, torch.nan), hidden) for hidden in masks]
+    filled = x.clone()
+    for feature, ((clues, kinds, estimates, _), *known) in enumerate(zip(examples(x, missing), *rounds, strict=True)):
+        known_clues, known_kinds, known_estimates, truths = map(torch.cat, zip(*known, strict=True))
+        for kind in kinds.unique():
+            # A rare kind of gap borrows from the others that have as many neighbours: none, or some.
+            alike = known_kinds == kind, known_kinds % 2 == kind % 2
+            if (rows := next((rows for rows in alike if rows.sum() >= _FEWEST_EXAMPLES), None)) is not None:
+                design, errors = known_clues[rows], (truths - known_estimates)[rows]
+                gram = design.T @ design
+                gram.diagonal().add_(10 * errors.square().mean() + 1e-9)  # a ridge towards no correction
+                estimates[kinds == kind] += clues[kinds == kind] @ torch.linalg.solve(gram, design.T @ errors)
+        filled[..., feature][missing[..., feature]] = estimates
+    return torch.addcmul(centre, filled, spread)
+
+
+def impute(stack: Stack, graph: Prepared) -> Tensor:
+    """[T, N, F] in the user's units; only the entries where `graph.x` is NaN mean anything."""
+    family, x = stack.preparation.family, graph.x
+    if family.unordered:
+        return _smoothed_mean(stack, graph, x)
+    filled = _corrected(x, partial(_smoothed_mean, stack, graph), graph.neighbours)
+    if not family.standardised:  # counts and the like have bounds, which a regression does not know
+        support = torch.cat([x.flatten(0, 1), family.mean(stack.layers[-1].to(x.device).emission)])
+        filled = filled.clamp(support.nan_to_num(torch.inf).amin(0), support.nan_to_num(-torch.inf).amax(0))
+    return graph.in_user_units(filled)

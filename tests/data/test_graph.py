@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import probgraph as pg
+from tests.oracles.models import random_graph
+
+X = np.arange(12.0).reshape(4, 3)
+EDGES = [[0, 1], [1, 2]]
+
+
+def test_slices_keep_their_place():
+    graph = random_graph()
+    part = graph[3:10][2:-1]
+    assert (part.first_step, part.times.tolist(), len(part)) == (5, [5, 6, 7, 8], 4)
+    assert_array_equal(part.x, graph.x[5:9])
+    assert_array_equal(part.present, graph.present[5:9])
+    for name in ("edges", "weights"):
+        for actual, expected in zip(getattr(part, name), getattr(graph, name)[5:9], strict=True):
+            assert_array_equal(actual, expected)
+
+
+@pytest.mark.parametrize("steps", [3, slice(None, None, 2), slice(3, 3), slice(50, None)])
+def test_bad_slices(steps):
+    with pytest.raises((TypeError, ValueError), match="slice"):
+        random_graph()[steps]
+
+
+def test_targets():
+    graph = pg.TemporalGraph(X, present=X != 7)
+    assert_array_equal(graph.targets(2)[..., 0], [[6, np.nan, 8], [9, 10, 11], [np.nan] * 3, [np.nan] * 3])
+    assert np.isnan(graph.targets(9)).all()
+    assert_array_equal(pg.TemporalGraph(X, y=-X)[1:].targets(), -X[1:, :, None])
+    with pytest.raises(ValueError, match="horizon"):
+        graph.targets(0)
+
+
+def test_masked_and_none_values_are_missing():
+    for x in (np.ma.masked_equal([[1, 5]], 5), [[1, None]]):
+        assert_array_equal(pg.TemporalGraph(x).x, [[[1], [np.nan]]])
+
+
+def test_two_steps_of_edges_are_not_mistaken_for_one_list():
+    assert pg.TemporalGraph(X[:2], EDGES).edges.tolist() == EDGES
+    for edges in ([EDGES, EDGES], np.array([EDGES, EDGES])):
+        assert [pairs.tolist() for pairs in pg.TemporalGraph(X[:2], edges).edges] == [EDGES, EDGES]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"x": np.where(X == 7, np.inf, X), "nodes": list("abc")}, r"x is inf at step 2, node 1 \(b\), feature 0"),
+        ({"y": np.where(X == 3, -np.inf, X)}, "y is -inf at step 1, node 0"),
+        ({"x": X[0]}, r"shape \[steps, nodes\]"),
+        ({"x": X[:0]}, "at least one of each"),
+        ({"x": [[1, "a"]]}, "real numbers"),
+        ({"x": X * 1j}, "real numbers"),
+        ({"y": X[1:]}, r"but y has \[3, 3\]"),
+        ({"present": X.T > 0}, r"but present has \[3, 4\]"),
+        ({"present": X}, "present is 2.0 at step 0, node 2"),
+        ({"edges": [[0, 1], [1, 3]]}, r"Edge 1 \(1 -> 3\) has an unknown node"),
+        ({"edges": [[-1], [1]]}, r"Edge 0 \(-1 -> 1\)"),
+        ({"edges": [[0.5], [1]]}, r"Edge 0 \(0.5 -> 1.0\)"),
+        ({"edges": [EDGES, [], [[0, 9], [0, 0]], EDGES]}, r"Edge 1 \(9 -> 0\) of step 2"),
+        ({"edges": [EDGES, EDGES]}, "There are 4 steps, but edges has a list for 2"),
+        ({"edges": [EDGES, EDGES, [[0, 1], [1]], EDGES]}, "edges of step 2 must be a rectangular"),
+        ({"edges": [(0, 1), (1, 2), (2, 0)]}, "Transpose"),
+        ({"edges": [["a"], ["b"]]}, "from_frames"),
+        ({"edges": EDGES, "weights": [1, -2]}, r"Edge 1 \(1 -> 2\) has weight -2"),
+        ({"edges": EDGES, "weights": [np.nan, 1]}, "Edge 0 .* has weight nan"),
+        ({"edges": EDGES, "weights": [1]}, "one per edge"),
+        ({"edges": [EDGES] * 4, "weights": [[1, 1]] * 3 + [[1]]}, "weights of step 3"),
+        ({"nodes": ["a", "b"]}, "nodes has 2 labels"),
+        ({"nodes": ["a", "b", "a"]}, "label 'a' more than once"),
+        ({"times": [1, 3, 2, 4]}, "step 2 is 2, after 3"),
+    ],
+)
+def test_bad_input_is_named(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        pg.TemporalGraph(**{"x": X} | arguments)

@@ -1,0 +1,93 @@
+"""The automatic choice of settings."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn.base import clone
+
+import probgraph as pg
+from probgraph.preprocessing.seasonality import strongest_period
+from tests.oracles.models import random_graph, replaced
+
+
+def noise(*shape):
+    return np.random.default_rng(0).normal(size=shape)
+
+
+@pytest.mark.parametrize("period", [7, 24, 52.5])
+def test_a_cycle_is_found_through_a_trend_gaps_and_different_phases(period):
+    steps = np.arange(700)[:, None]
+    x = np.sin(2 * np.pi * steps / period + np.arange(9)) + steps / 200 + noise(700, 9)
+    x[100:130] = np.nan
+    assert strongest_period(x[..., None]) == pytest.approx(period, rel=0.005)
+
+
+def test_noise_has_no_cycle_and_gets_a_small_model():
+    graph = pg.TemporalGraph(noise(300, 20), [[0, 1], [1, 2]])
+    model = pg.AutoHMM4G().fit(graph)
+    assert model.best_params_.items() >= {"lags": 0, "season": None, "n_layers": 1}.items()
+
+
+def test_lags_scales_and_a_season_are_chosen_where_they_help():
+    x = noise(400, 15)
+    for step in range(1, 400):
+        x[step] += 0.7 * x[step - 1] + 2 * np.sin(2 * np.pi * step / 40)
+    sizes = np.geomspace(1, 1000, 15)
+    graph = pg.TemporalGraph((x + 20) * sizes)
+    model = pg.AutoHMM4G().fit(graph[:320])
+    assert model.best_params_.items() >= {"scale": "node", "season": 40}.items()
+    errors = (model.predict(graph) - graph.targets())[320:-1, :, 0] / sizes
+    assert errors.std() < 1.05  # the noise alone is 1
+
+
+def test_a_count_emission_is_chosen_for_sparse_counts():
+    graph = pg.TemporalGraph(np.random.default_rng(0).poisson(3, (300, 20)))
+    assert pg.AutoHMM4G().fit(graph).best_params_["emission"] == "poisson"
+
+
+def test_it_refits_on_everything_shows_its_trials_and_survives_saving(tmp_path):
+    graph = random_graph(60)
+    model = pg.AutoHMM4G(season=(5, 12), memory=(0.5,)).fit(graph)
+    assert_array_equal(model.transform(graph), clone(model.best_estimator_).fit(graph).transform(graph))
+    assert model.trials_["chosen"].sum() == 1 < len(model.trials_)
+    model.save(tmp_path / "model")
+    loaded = pg.load(tmp_path / "model")
+    assert (loaded.get_params(), loaded.best_params_) == (model.get_params(), model.best_params_)
+    pd.testing.assert_frame_equal(loaded.trials_, model.trials_)
+    assert_array_equal(loaded.forecast(graph, 2).samples, model.forecast(graph, 2).samples)
+
+
+def test_neither_the_test_period_nor_units_change_the_choice():
+    graph = random_graph(80, ragged=False)
+    spoiled = replaced(graph, x=graph.x * np.where(np.arange(80) < 60, 1, 100)[:, None, None])
+    rescaled = replaced(graph, x=graph.x * [1024, 1])
+    first, *others = (
+        pg.AutoHMM4G().fit(item[:60]).trials_.drop(columns="seconds") for item in (graph, spoiled, rescaled)
+    )
+    for other in others:
+        pd.testing.assert_frame_equal(first, other)
+
+
+@pytest.mark.parametrize(
+    "graphs",
+    [
+        pg.TemporalGraph(noise(2, 1)),
+        pg.TemporalGraph(np.zeros((30, 3))),
+        pg.TemporalGraph(np.where(np.arange(50)[:, None] < 20, noise(50, 3), np.nan)),
+        pg.TemporalGraph(np.where(np.arange(50)[:, None, None] < [0, 45], np.nan, noise(50, 3, 2))),
+        [random_graph(steps, seed=steps) for steps in (1, 3, 50)],
+        [pg.TemporalGraph(noise(1, nodes)) for nodes in range(1, 7)],
+    ],
+    ids=["two steps", "constant", "missing tail", "late feature", "ragged", "single steps"],
+)
+def test_awkward_data(graphs):
+    model = pg.AutoHMM4G().fit(graphs)
+    assert np.isfinite([model.score(graphs), *model.trials_["crps"]]).all()
+
+
+def test_too_little_data_and_bad_settings_are_named():
+    with pytest.raises(ValueError, match="Use HMM4G"):
+        pg.AutoHMM4G().fit(pg.TemporalGraph(noise(1, 5)))
+    with pytest.raises(ValueError, match="validation must be"):
+        pg.AutoHMM4G(validation=1).fit(random_graph())
