@@ -9,7 +9,7 @@ from report import print_header, print_row
 from scipy import stats
 
 import probgraph as pg
-from probgraph.data.edges import Array
+from probgraph._core.typing import Array
 
 LAGS = 4
 

@@ -7,7 +7,7 @@ from report import print_header, print_row
 from sklearn.metrics import roc_auc_score
 
 import probgraph as pg
-from probgraph.data.edges import Array
+from probgraph._core.typing import Array
 
 STUCK_STEPS = 6
 SPIKE_DEVIATIONS = 3

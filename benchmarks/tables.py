@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.spatial import KDTree
 
 import probgraph as pg
-from probgraph.data.edges import Array
+from probgraph._core.typing import Array
 
 NAMES = ("hungary_chickenpox", "enernoc_daily", "germany_pm10", "pems_i405")
 

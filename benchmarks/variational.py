@@ -12,7 +12,7 @@ from speed import simulate
 from torch import Tensor
 
 import probgraph as pg
-from probgraph._core.tensors import Tensors
+from probgraph._core.typing import Tensors
 
 SEEDS = range(10)
 

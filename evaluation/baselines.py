@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from probgraph.data.edges import Array
+from probgraph._core.typing import Array
 from probgraph.data.graph import TemporalGraph
 from probgraph.evaluation.methods import Method, Prediction, Predictor, Settings, validation_error
 from probgraph.evaluation.splits import Task

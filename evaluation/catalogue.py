@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from probgraph._core.validation import one_of
+from probgraph._core.validation import check_choice
 from probgraph.evaluation.baselines import BASELINES
 from probgraph.evaluation.methods import Direct, Either, Grid, Method, Settings, WithReadout
 from probgraph.evaluation.splits import Task
@@ -83,7 +83,7 @@ def _catalogue(size: str) -> dict[str, Method]:
 
 def named(name: str, size: str) -> tuple[str, Method]:
     """The proper name and the method. Letter case and punctuation do not matter."""
-    catalogue = _catalogue(one_of("grid", size, SIZES))
+    catalogue = _catalogue(check_choice("grid", size, SIZES))
     for known, method in catalogue.items():
         if re.sub(r"[\W_]", "", known).lower() == re.sub(r"[\W_]", "", name).lower():
             return known, method

@@ -8,18 +8,17 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from probgraph._core.atomic import StrPath
-from probgraph._core.validation import whole_number
-from probgraph.data.edges import Array
+from probgraph._core.typing import Array, StrPath
+from probgraph._core.validation import check_integer
 from probgraph.data.graph import TemporalGraph
+from probgraph.data.graph_lists import Graphs, as_graph_list
 from probgraph.evaluation.baselines import BASELINES
 from probgraph.evaluation.catalogue import named
 from probgraph.evaluation.methods import Direct, Method, Settings, WithReadout, predicts_own_values
 from probgraph.evaluation.report import Comparison
 from probgraph.evaluation.search import Outcome, Record, Runner, search
 from probgraph.evaluation.splits import Split, Task, graph_split, targets_in, time_split
-from probgraph.models.base import Model
-from probgraph.models.running import Graphs, listed
+from probgraph.models.base import BaseHMM4G
 
 _RESAMPLES = 2000
 
@@ -47,9 +46,9 @@ def compare(
     store : a folder that keeps each finished job, so that an interrupted comparison resumes.
     n_jobs : joblib's.
     """
-    whole_number("horizon", horizon, 1)
+    check_integer("horizon", horizon, 1)
     if not isinstance(graph, TemporalGraph):
-        graphs, count = listed(graph), max(1, len(graph) // 10)
+        graphs, count = as_graph_list(graph), max(1, len(graph) // 10)
         if len(graphs) < 3 or split is not None:
             raise ValueError(
                 "A list needs at least three graphs, and is split by graph. See graph_split for other splits."
@@ -63,7 +62,7 @@ def compare(
             if np.isnan(targets_in(source, mask, horizon)).all():
                 raise ValueError(f"The {name} rows have no targets: the data is too short for this split.")
     methods, runner = _methods(models, grid, parts[0][0]), Runner(store, n_jobs, verbose)
-    folds = [search(methods, *part, whole_number("n_seeds", n_seeds, 1), runner) for part in parts]
+    folds = [search(methods, *part, check_integer("n_seeds", n_seeds, 1), runner) for part in parts]
     return _summarised({name: [fold[name] for fold in folds] for name in methods}, parts[0][1].by_node)
 
 
@@ -81,7 +80,7 @@ def _methods(models: Any, grid: str, task: Task) -> dict[str, Method]:
             name, method = type(getattr(model, "estimator", model)).__name__, model
         elif hasattr(model, "fit") and not isinstance(model, type):
             is_density = getattr(model, "context", "lagged") == "lagged" and predicts_own_values(task)
-            is_direct = is_density if isinstance(model, Model) else hasattr(model, "predict")
+            is_direct = is_density if isinstance(model, BaseHMM4G) else hasattr(model, "predict")
             name, method = getattr(model, "name", type(model).__name__), (Direct if is_direct else WithReadout)(model)
         else:
             raise ValueError(f"A model must be a name, an estimator or a Method, not {model!r}.")

@@ -11,11 +11,11 @@ from scipy import stats
 from sklearn.base import clone
 from sklearn.model_selection import ParameterGrid
 
-from probgraph.data.edges import Array
+from probgraph._core.typing import Array
 from probgraph.data.graph import TemporalGraph
 from probgraph.evaluation.readouts import MLPSettings, train_mlps
 from probgraph.evaluation.splits import Task
-from probgraph.models.base import Model
+from probgraph.models.base import BaseHMM4G
 from probgraph.models.hmm4g import HMM4G
 from probgraph.neural import NeuralModel
 from probgraph.preprocessing.ridge import Moments, best_ridge
@@ -105,7 +105,7 @@ class Direct(Method):
     grid: Grid = field(default_factory=dict)
 
     def candidates(self, task: Task) -> list[list[Settings]]:
-        if isinstance(self.estimator, Model) and not predicts_own_values(task):
+        if isinstance(self.estimator, BaseHMM4G) and not predicts_own_values(task):
             raise ValueError("HMM4G predicts only the next step's x. For other targets, use WithReadout.")
         return _by_depth(self.estimator, self.grid)
 
@@ -118,7 +118,7 @@ class Direct(Method):
         model = _fitted(_made(self.estimator, settings, seed), task._replace(training=task.graph))
 
         def predict(graph: TemporalGraph) -> Prediction:
-            if isinstance(model, Model):
+            if isinstance(model, BaseHMM4G):
                 return _mixture_prediction(model, graph)
             if getattr(model, "head", None) != "gaussian":
                 return Prediction(model.predict(graph))
@@ -129,7 +129,7 @@ class Direct(Method):
         return predict
 
 
-def _mixture_prediction(model: Model, graph: TemporalGraph) -> Prediction:
+def _mixture_prediction(model: BaseHMM4G, graph: TemporalGraph) -> Prediction:
     targets, longer = graph.targets(), copy.copy(graph)
     # The last target is a step of its own, whose edges do not matter.
     longer.x, longer.present = (
@@ -212,7 +212,11 @@ class Either(Method):
 
     def _groups(self, task: Task) -> Iterator[list[Settings]]:
         for name, method in self.methods.items():
-            if not isinstance(method, Direct) or not isinstance(method.estimator, Model) or predicts_own_values(task):
+            if (
+                not isinstance(method, Direct)
+                or not isinstance(method.estimator, BaseHMM4G)
+                or predicts_own_values(task)
+            ):
                 yield from ([{"method": name} | settings for settings in group] for group in method.candidates(task))
 
     def _own(self, settings: Settings) -> Settings:

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from probgraph import datasets
-from probgraph._core.validation import one_of
+from probgraph._core.validation import check_choice
 from probgraph.evaluation.baselines import BASELINES
 from probgraph.evaluation.catalogue import SIZES, named
 from probgraph.evaluation.comparison import compare
@@ -76,8 +76,8 @@ def reproduce(
     study: str, models: Sequence[str] | None = None, *, grid: str = "full", n_seeds: int | None = None, **options: Any
 ) -> list[Comparison]:
     """One comparison per table. Seeds default to the paper's; other options are those of `compare`."""
-    one_of("study", study, STUDIES)
-    one_of("grid", grid, SIZES)
+    check_choice("study", study, STUDIES)
+    check_choice("grid", grid, SIZES)
     if study == "synthetic":
         return [
             part for task in synthetic.TASKS for part in reproduce(task, models, grid=grid, n_seeds=n_seeds, **options)

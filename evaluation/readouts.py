@@ -9,9 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probgraph._core.tensors import choose_device
-from probgraph._core.validation import seeded, whole_number
-from probgraph.data.edges import Array
+from probgraph._core.devices import choose_device
+from probgraph._core.typing import Array
+from probgraph._core.validation import check_integer, seeded_generator
 from probgraph.preprocessing.ridge import Moments, Ridge, best_ridge
 
 _BATCH_ROWS = 2048
@@ -58,7 +58,7 @@ def _train_together(
     grid: list[MLPSettings], training: list[Tensor], validation: list[Tensor], units: Tensor, random_state: int | None
 ) -> list[tuple[list[Tensor], float]]:
     """Each model's best weights and validation error. Its start and batches are as if it were trained alone."""
-    rng, (rows, targets) = seeded(random_state), training
+    rng, (rows, targets) = seeded_generator(random_state), training
     sizes = [rows.shape[1], *[grid[0].hidden] * grid[0].layers, targets.shape[1]]
     start = [rows.new_tensor(rng.uniform(-1, 1, (a + 1, b)) / a**0.5) for a, b in pairwise(sizes)]
     models = [[layer.clone().requires_grad_() for layer in start] for _ in grid]
@@ -111,8 +111,8 @@ def train_mlps(
 def _by_time(embeddings: Array, targets: Array, validation_start: int, test_start: int) -> tuple[slice, slice]:
     if embeddings.ndim != 3 or targets.ndim != 3 or embeddings.shape[:2] != targets.shape[:2]:
         raise ValueError(f"Expected [T, N, D] and [T, N, K], not {list(embeddings.shape)} and {list(targets.shape)}.")
-    whole_number("validation_start", validation_start, 1, len(targets) - 1)
-    whole_number("test_start", test_start, validation_start + 1, len(targets))
+    check_integer("validation_start", validation_start, 1, len(targets) - 1)
+    check_integer("test_start", test_start, validation_start + 1, len(targets))
     return slice(validation_start), slice(validation_start, test_start)
 
 

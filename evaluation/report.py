@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from probgraph._core.atomic import StrPath, replace_atomically
+from probgraph._core.atomic import replace_atomically
+from probgraph._core.typing import StrPath
 from probgraph.data.export import check_suffix, write_table
 
 REPORT_SUFFIXES = (".html", ".csv", ".parquet")

@@ -11,9 +11,9 @@ import joblib
 import numpy as np
 
 import probgraph
-from probgraph._core.atomic import StrPath, replace_atomically
+from probgraph._core.atomic import replace_atomically
 from probgraph._core.progress import bars
-from probgraph.data.edges import Array
+from probgraph._core.typing import Array, StrPath
 from probgraph.data.graph import TemporalGraph
 from probgraph.evaluation.methods import Method, Settings
 from probgraph.evaluation.splits import Task, Test, targets_in

@@ -6,11 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from probgraph._core.validation import number_between, seeded, whole_number
-from probgraph.data.edges import Array
-from probgraph.data.graph import TemporalGraph
+from probgraph._core.typing import Array
+from probgraph._core.validation import check_integer, check_number, seeded_generator
+from probgraph.data.graph import TemporalGraph, side_by_side
 from probgraph.data.labels import with_features
-from probgraph.neural.batches import side_by_side
 
 
 class Task(NamedTuple):
@@ -49,8 +48,8 @@ class TimeSplit:
     def apply(self, graph: TemporalGraph, horizon: int) -> tuple[Task, Test]:
         if len(graph) < 3:
             raise ValueError(f"A split by time needs at least 3 steps, and the graph has {len(graph)}.")
-        whole_number("The first validation step", self.validation, 1, len(graph) - 2)
-        whole_number("The first test step", self.test, self.validation + 1, len(graph) - 1)
+        check_integer("The first validation step", self.validation, 1, len(graph) - 2)
+        check_integer("The first test step", self.test, self.validation + 1, len(graph) - 1)
         steps, ahead = np.indices(graph.present.shape)[0], horizon * (graph.y is None)
         masks = steps[: self.test] < self.validation - ahead, steps[: self.test] >= self.validation
         task = Task(graph[: self.test], graph[: self.validation], self.validation, *masks, horizon)
@@ -79,8 +78,8 @@ Split = TimeSplit | NodeSplit
 
 
 def _cuts(count: int, validation: float, test: float) -> tuple[int, int]:
-    kept = number_between("1 - test", 1 - test, 0, 1)
-    return int(round(number_between("1 - validation - test", kept - validation, 0, kept), 9) * count), int(kept * count)
+    kept = check_number("1 - test", 1 - test, 0, 1)
+    return int(round(check_number("1 - validation - test", kept - validation, 0, kept), 9) * count), int(kept * count)
 
 
 def time_split(graph: TemporalGraph, validation: float = 0.1, test: float = 0.1) -> TimeSplit:
@@ -89,14 +88,14 @@ def time_split(graph: TemporalGraph, validation: float = 0.1, test: float = 0.1)
 
 
 def node_split(graph: TemporalGraph, validation: float = 0.2, test: float = 0.2, random_state: int = 0) -> NodeSplit:
-    parts = np.split(seeded(random_state).permutation(graph.n_nodes), _cuts(graph.n_nodes, validation, test))
+    parts = np.split(seeded_generator(random_state).permutation(graph.n_nodes), _cuts(graph.n_nodes, validation, test))
     return NodeSplit(graph.nodes[parts[1]].tolist(), graph.nodes[parts[2]].tolist())
 
 
 def rolling_origins(graph: TemporalGraph, n_origins: int = 3, share: float = 0.1) -> list[TimeSplit]:
     """A backtest: the last `n_origins` periods, each a `share` of the steps, and each chosen on the one before."""
-    length = max(2, int(number_between("share", share, 0, 1) * len(graph)))
-    starts = len(graph) - length * np.arange(whole_number("n_origins", n_origins, 1), 0, -1)
+    length = max(2, int(check_number("share", share, 0, 1) * len(graph)))
+    starts = len(graph) - length * np.arange(check_integer("n_origins", n_origins, 1), 0, -1)
     return [TimeSplit(start - length, start, start + length) for start in starts.tolist()]
 
 

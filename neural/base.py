@@ -12,15 +12,16 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from torch import Tensor
 
-from probgraph._core.atomic import StrPath
+from probgraph._core.devices import DTYPES, choose_device, private_generator
 from probgraph._core.progress import bars
-from probgraph._core.tensors import DTYPES, choose_device, prefixed, private_generator, under
-from probgraph._core.validation import levels, number_between, one_of, seeded, whole_number
+from probgraph._core.tensors import add_prefix, take_prefixed
+from probgraph._core.typing import StrPath
+from probgraph._core.validation import check_choice, check_integer, check_number, check_quantiles, seeded_generator
 from probgraph.data.graph import TemporalGraph
+from probgraph.data.graph_lists import Graphs, PerGraph, as_graph_list, mean_from, require_unsharded, to_numpy_like
 from probgraph.data.labels import with_features
-from probgraph.emissions.gaussian import HALF_LOG_TWO_PI, mean_magnitude
-from probgraph.io import format as storage
-from probgraph.models.running import Graphs, PerGraph, answer, listed, mean_from, whole
+from probgraph.emissions.scores import HALF_LOG_TWO_PI, mean_magnitude
+from probgraph.io.format import Saved, write_saved
 from probgraph.neural import training
 from probgraph.neural.batches import Union
 from probgraph.neural.cells import Network
@@ -88,13 +89,13 @@ class NeuralModel(BaseEstimator):
     def _check_settings(self) -> None:
         for name, value in self.get_params().items():
             if name in _COUNTS + _COUNTS_OF_SOME:
-                whole_number(name, value, 1)
+                check_integer(name, value, 1)
         for name, choices in [("head", ("point", "gaussian")), ("scale", ("pooled", "node")), ("dtype", DTYPES)]:
-            one_of(name, getattr(self, name), choices)
-        one_of("optimiser", self.optimiser, OPTIMISERS)
-        number_between("learning_rate", self.learning_rate, 0)
+            check_choice(name, getattr(self, name), choices)
+        check_choice("optimiser", self.optimiser, OPTIMISERS)
+        check_number("learning_rate", self.learning_rate, 0)
         if self.weight_decay != 0:
-            number_between("weight_decay", self.weight_decay, 0)
+            check_number("weight_decay", self.weight_decay, 0)
 
     def _new_network(self, rules: Rules) -> Network:
         return self.build(rules.n_inputs, rules.n_targets * (1 + (self.head == "gaussian"))).to(DTYPES[self.dtype])
@@ -126,9 +127,9 @@ class NeuralModel(BaseEstimator):
         """
         self._check_settings()
         data, dtype, rng = (
-            split(whole(graphs, self.name), validation, self.horizon),
+            split(require_unsharded(graphs, self.name), validation, self.horizon),
             DTYPES[self.dtype],
-            seeded(self.random_state),
+            seeded_generator(self.random_state),
         )
         rules = Rules.learn(data, self.horizon, self.scale == "node", self.use_weights)
         union, (centre, spread) = rules.union(data.graphs, dtype), rules.target_units(data.graphs)
@@ -159,7 +160,7 @@ class NeuralModel(BaseEstimator):
         dtype = DTYPES[self._setting("dtype")]
         device = choose_device(self.device, dtype)
         network = self.network_ if device.type == "cpu" else copy.deepcopy(self.network_).to(device)
-        return network.eval(), self._rules.union(listed(graphs), dtype), device
+        return network.eval(), self._rules.union(as_graph_list(graphs), dtype), device
 
     def snapshots(self, graphs: Graphs) -> Snapshots:
         """The graphs side by side on the CPU, as `network_` reads them."""
@@ -186,36 +187,36 @@ class NeuralModel(BaseEstimator):
 
     def transform(self, graphs: Graphs) -> PerGraph:
         """[T, N, D]: what the output layer reads."""
-        return answer(graphs, _apart(graphs, self._run(graphs, "embedding")))
+        return to_numpy_like(graphs, _apart(graphs, self._run(graphs, "embedding")))
 
     def predict(self, graphs: Graphs) -> PerGraph:
         """[T, N, K], in the units of the targets."""
         prediction = self._run(graphs, "prediction")
-        centre, spread = self._rules.target_units(listed(graphs))
-        return answer(graphs, _apart(graphs, prediction[..., : self._rules.n_targets] * spread + centre))
+        centre, spread = self._rules.target_units(as_graph_list(graphs))
+        return to_numpy_like(graphs, _apart(graphs, prediction[..., : self._rules.n_targets] * spread + centre))
 
     def _gaussian(self, graphs: Graphs, method: str) -> tuple[Tensor, Tensor]:
         if self._setting("head") != "gaussian":
             raise ValueError(f"{method} needs a model fitted with head='gaussian'.")
         mean, deviation = training.mean_and_deviation(self._run(graphs, "prediction").double())
-        centre, spread = self._rules.target_units(listed(graphs))
+        centre, spread = self._rules.target_units(as_graph_list(graphs))
         return mean * spread + centre, deviation * spread
 
     def predict_deviation(self, graphs: Graphs) -> PerGraph:
         """[T, N, K]: the standard deviation around `predict`."""
-        return answer(graphs, _apart(graphs, self._gaussian(graphs, "predict_deviation")[1]))
+        return to_numpy_like(graphs, _apart(graphs, self._gaussian(graphs, "predict_deviation")[1]))
 
     def predict_quantile(self, graphs: Graphs, q: float | Sequence[float]) -> PerGraph:
         """[T, N, K], or [Q, T, N, K] for several levels."""
-        z = torch.special.ndtri(torch.tensor(levels(q), dtype=torch.float64))
+        z = torch.special.ndtri(torch.tensor(check_quantiles(q), dtype=torch.float64))
         mean, deviation = self._gaussian(graphs, "predict_quantile")
         parts = (part.movedim(3, 0) for part in _apart(graphs, mean[..., None] + deviation[..., None] * z))
-        return answer(graphs, (part if np.ndim(q) else part[0] for part in parts))
+        return to_numpy_like(graphs, (part if np.ndim(q) else part[0] for part in parts))
 
     def _errors(self, graphs: Graphs, method: str) -> list[tuple[Tensor, Tensor]]:
         """Per graph, errors and deviations, in the rows of `y`, or else of the x that was predicted."""
         (mean, deviation), horizon = self._gaussian(graphs, method), self._setting("horizon")
-        items = [with_features(graph, self._rules.features) for graph in listed(graphs)]
+        items = [with_features(graph, self._rules.features) for graph in as_graph_list(graphs)]
         both = torch.stack([targets_of(items, horizon, mean.shape[2]) - mean, deviation], 3)
         # The rows that roll round to the front have no target.
         parts = (part.roll(horizon * (items[0].y is None), 0) for part in _apart(graphs, both))
@@ -227,7 +228,7 @@ class NeuralModel(BaseEstimator):
 
     def score_samples(self, graphs: Graphs) -> PerGraph:
         """[T, N]: log p(y[t]); without `y`, log p(x[t] | steps up to t - horizon), as `HMM4G` gives it."""
-        return answer(graphs, self._log_densities(graphs, "score_samples"))
+        return to_numpy_like(graphs, self._log_densities(graphs, "score_samples"))
 
     def score(self, graphs: Graphs, start: int = 0) -> float:
         """The mean of `score_samples` from position `start` on."""
@@ -245,22 +246,22 @@ class NeuralModel(BaseEstimator):
         rules, tensors = self._rules.describe()
         settings = self._fitted_with | {"device": "auto"}
         description = {"name": self.name, "settings": settings, "rules": rules, "history": self.history_}
-        storage.write(
-            path, storage.Saved("NeuralModel", description, tensors | prefixed("network.", self.network_.state_dict()))
+        write_saved(
+            path, Saved("NeuralModel", description, tensors | add_prefix("network.", self.network_.state_dict()))
         )
 
     @classmethod
-    def from_saved(cls, saved: storage.Saved, device: str, emission: None) -> "NeuralModel":
+    def _from_saved(cls, saved: Saved, device: str, emission: None) -> "NeuralModel":
         _, description, tensors = saved
         model = cls._by_name[description["name"]](**description["settings"]).set_params(device=device)
         rules = Rules.rebuild(description["rules"], tensors)
-        with private_generator(seeded(0)):
+        with private_generator(seeded_generator(0)):
             network = model._new_network(rules)
-        network.load_state_dict(under("network.", tensors))
+        network.load_state_dict(take_prefixed("network.", tensors))
         return model._adopt(network, rules, description["history"])
 
 
 def _apart(graphs: Graphs, joined: Tensor) -> list[Tensor]:
-    items: list[TemporalGraph] = listed(graphs)
+    items: list[TemporalGraph] = as_graph_list(graphs)
     parts = joined.split([graph.n_nodes for graph in items], 1)
     return [part[: len(graph)] for graph, part in zip(items, parts, strict=True)]

@@ -10,21 +10,10 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from probgraph.data.edges import Array
-from probgraph.data.graph import TemporalGraph
+from probgraph._core.typing import Array
+from probgraph.data.graph import TemporalGraph, side_by_side
 from probgraph.neural.cells import Network
 from probgraph.neural.snapshots import EdgeList, Snapshots
-
-
-def side_by_side(arrays: Sequence[Array], fill: float) -> Array:
-    """Each graph's [T, N, ...] along the node axis, with the shorter ones padded."""
-    if len(arrays) == 1:
-        return arrays[0]
-    bounds = np.cumsum([0, *(array.shape[1] for array in arrays)])
-    result = np.full((max(map(len, arrays)), bounds[-1], *arrays[0].shape[2:]), fill, type(fill))
-    for array, start in zip(arrays, bounds, strict=False):
-        result[: len(array), start : start + array.shape[1]] = array
-    return result
 
 
 def _edge_table(graph: TemporalGraph, timed: bool) -> tuple[Array, Array]:

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import torch
 
-from probgraph._core.validation import number_between
-from probgraph.data.edges import Array
+from probgraph._core.typing import Array
+from probgraph._core.validation import check_number
 from probgraph.data.graph import TemporalGraph
 from probgraph.neural import training
 from probgraph.neural.base import NeuralModel
@@ -232,8 +232,8 @@ class DynGESN(NeuralModel):
     batch_size: int = 1 << 20
 
     def build(self, n_inputs: int, n_predicted: int) -> Network:
-        leak = 1 if self.leak == 1 else number_between("leak", self.leak, 0, 1)
-        scales = (number_between(name, getattr(self, name), 0) for name in ("radius", "input_scale"))
+        leak = 1 if self.leak == 1 else check_number("leak", self.leak, 0, 1)
+        scales = (check_number(name, getattr(self, name), 0) for name in ("radius", "input_scale"))
         return ReservoirNetwork(n_inputs, n_predicted, self.hidden, self.n_layers, leak, *scales)
 
     @torch.no_grad()

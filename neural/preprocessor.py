@@ -9,13 +9,12 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from probgraph._core.tensors import Tensors
-from probgraph._core.validation import whole_number
+from probgraph._core.typing import Array, Tensors
+from probgraph._core.validation import check_integer
 from probgraph.data import labels
-from probgraph.data.edges import Array
-from probgraph.data.graph import TemporalGraph
-from probgraph.models.running import listed
-from probgraph.neural.batches import Union, side_by_side
+from probgraph.data.graph import TemporalGraph, side_by_side
+from probgraph.data.graph_lists import as_graph_list
+from probgraph.neural.batches import Union
 from probgraph.preprocessing.moving_averages import carried_forward
 from probgraph.preprocessing.scaling import Scaling
 
@@ -32,7 +31,7 @@ class Split(NamedTuple):
 def split(graphs: list[TemporalGraph], validation: Any, horizon: int) -> Split:
     """`validation` is a step, node labels, further graphs, or None for the last tenth of the steps."""
     items = validation if isinstance(validation, list | tuple) else [validation]
-    held_out = listed(validation) if items and isinstance(items[0], TemporalGraph) else []
+    held_out = as_graph_list(validation) if items and isinstance(items[0], TemporalGraph) else []
     everything = [labels.with_features(graph, graphs[0].features) for graph in graphs + held_out]
     sizes = [graph.n_nodes for graph in everything]
     steps, ahead = np.arange(max(map(len, everything)))[:, None], horizon * (graphs[0].y is None)
@@ -43,7 +42,7 @@ def split(graphs: list[TemporalGraph], validation: Any, horizon: int) -> Split:
             starts = np.repeat([len(graph) - ahead - max(1, len(graph) // 10) for graph in graphs], sizes)
             starts = np.where(starts > ahead, starts, len(steps) + ahead)  # too short to spare any
         else:
-            starts = np.array(whole_number("validation", validation, 1, len(steps) - 1))
+            starts = np.array(check_integer("validation", validation, 1, len(steps) - 1))
         known, training = steps < starts, steps < starts - ahead
     else:
         nodes, chosen = all_nodes(graphs), list(validation)

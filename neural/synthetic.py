@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from probgraph._core.validation import one_of, seeded, whole_number
-from probgraph.data.edges import Array
+from probgraph._core.typing import Array
+from probgraph._core.validation import check_choice, check_integer, seeded_generator
 from probgraph.data.graph import TemporalGraph
 
 TASKS = ("dynamic_noise", "time_shifted", "noise_time_shifted")
@@ -46,10 +46,10 @@ def _waves(count: int, rng: np.random.Generator, most_noisy: int) -> tuple[Array
 
 
 def examples(task: str, count: int, random_state: int | None = 0) -> Examples:
-    rng, count = seeded(random_state), whole_number("count", count, 1)
+    rng, count = seeded_generator(random_state), check_integer("count", count, 1)
     own, others, target, exists, relevant = (
         _dynamic_noise(count, rng)
-        if one_of("task", task, TASKS) == "dynamic_noise"
+        if check_choice("task", task, TASKS) == "dynamic_noise"
         else _waves(count, rng, 2 * task.startswith("noise"))
     )
     centres = exists.nonzero()[0]

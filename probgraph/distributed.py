@@ -11,8 +11,8 @@ import torch
 import torch.distributed as dist
 from numpy.typing import ArrayLike
 
-from probgraph._core.collectives import Ranks
-from probgraph.data.edges import read_edges
+from probgraph._core.collectives import ProcessGroup
+from probgraph.data.edges import check_edges
 from probgraph.data.graph import TemporalGraph
 
 
@@ -38,18 +38,18 @@ class Shard(TemporalGraph):
     def __init__(self, x: ArrayLike, edges: Any = None, weights: Any = None, **others: Any) -> None:
         _join()
         super().__init__(x, **others)
-        self.ranks = Ranks.holding(self.n_nodes)
+        self.ranks = ProcessGroup.holding(self.n_nodes)
         first, stop = self.ranks.bounds[self.ranks.rank : self.ranks.rank + 2]
-        if len({tuple(shape) for shape in self.ranks.listed([self.n_steps, self.n_features])}) > 1:
+        if len({tuple(shape) for shape in self.ranks.all_gather_object([self.n_steps, self.n_features])}) > 1:
             raise ValueError("Every shard needs the same number of steps and of features.")
         if others.get("nodes") is None:
             self.nodes += first
-        flat = read_edges(edges, weights, self.n_steps, self.ranks.bounds[-1])
+        flat = check_edges(edges, weights, self.n_steps, self.ranks.bounds[-1])
         if (stray := (flat.pairs[1] < first) | (flat.pairs[1] >= stop)).any():
             raise ValueError(
                 f"{flat.name(int(stray.argmax()))} does not lead to this rank's nodes, {first} to {stop - 1}."
             )
-        if len(set(self.ranks.listed(flat.weights is None))) > 1:
+        if len(set(self.ranks.all_gather_object(flat.weights is None))) > 1:
             raise ValueError("Either every shard has weights, or none has.")
         self.flat_edges = replace(flat, pairs=flat.pairs - np.array([[0], [first]]))
 

@@ -13,10 +13,10 @@ from matplotlib.ticker import MaxNLocator
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import shortest_path
 
-from probgraph.data.edges import Array
+from probgraph._core.typing import Array
 from probgraph.data.graph import TemporalGraph
 from probgraph.data.labels import with_features
-from probgraph.models.base import Model
+from probgraph.models.base import BaseHMM4G
 from probgraph.tasks.forecasting import Forecast
 
 _MOST_LABELS = 40
@@ -62,7 +62,7 @@ def _heatmap(
     return axes, image
 
 
-def _state_colours(model: Model, graph: TemporalGraph, layer: int) -> tuple[Array, Array, dict[str, Any]]:
+def _state_colours(model: BaseHMM4G, graph: TemporalGraph, layer: int) -> tuple[Array, Array, dict[str, Any]]:
     """Each node-step's rank of state, the states in order of their first feature's mean, and how to colour them."""
     paths, n_states = model.decode(graph, layer), model.initial_[layer].shape[1]
     x = with_features(graph, model.features_).x[..., 0]
@@ -81,7 +81,7 @@ def _state_key(figure: Any, image: Any, order: Array) -> None:
     figure.colorbar(image, label="state, from low values to high").set_ticks(ticks, labels=order[ticks])
 
 
-def states(model: Model, graph: TemporalGraph, layer: int = -1, figure: Any = None) -> Any:
+def states(model: BaseHMM4G, graph: TemporalGraph, layer: int = -1, figure: Any = None) -> Any:
     """Each node's likeliest path of states."""
     figure, (ranks, order, style) = _canvas(figure, 10, 5), _state_colours(model, graph, layer)
     _state_key(figure, _heatmap(figure, ranks, graph.times, graph.nodes, "States over time", **style)[1], order)
@@ -100,7 +100,7 @@ def _layout(pairs: Array, n_nodes: int) -> Array:
 
 
 def network(
-    model: Model, graph: TemporalGraph, step: int = -1, positions: Any = None, layer: int = -1, figure: Any = None
+    model: BaseHMM4G, graph: TemporalGraph, step: int = -1, positions: Any = None, layer: int = -1, figure: Any = None
 ) -> Any:
     """The graph at one step, coloured by state. Without `positions` [N, 2], only its 400 busiest nodes."""
     figure, (ranks, order, style) = _canvas(figure, 7, 6), _state_colours(model, graph, layer)
@@ -164,7 +164,7 @@ def anomalies(table: pd.DataFrame, graph: TemporalGraph, count: int = 10, figure
     return figure
 
 
-def transitions(model: Model, layer: int = -1, figure: Any = None) -> Any:
+def transitions(model: BaseHMM4G, layer: int = -1, figure: Any = None) -> Any:
     """How each state of the neighbours changes the transitions, against their mean over those states."""
     matrices = model.transition_[layer]
     if len(matrices) == 1:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-StrPath = str | os.PathLike[str]
+from probgraph._core.typing import StrPath
 
 
 def destination(path: StrPath) -> Path:

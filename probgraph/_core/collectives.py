@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from probgraph.kernels.tiling import allocate
+from probgraph._core.memory import allocate
 
 
 def _together(operation: Callable[..., Any], *arguments: Any) -> None:
@@ -23,7 +23,7 @@ def _together(operation: Callable[..., Any], *arguments: Any) -> None:
 
 
 @dataclass(frozen=True)
-class Ranks:
+class ProcessGroup:
     """All processes must make the same calls in the same order. As it stands, it is one process alone."""
 
     bounds: tuple[int, ...] = ()  # each rank's first node, then the number of nodes
@@ -33,11 +33,11 @@ class Ranks:
         return bool(self.bounds)
 
     @classmethod
-    def holding(cls, n_nodes: int) -> "Ranks":
-        counts = cls((0,)).joined(torch.tensor([n_nodes]))
+    def holding(cls, n_nodes: int) -> "ProcessGroup":
+        counts = cls((0,)).all_gather(torch.tensor([n_nodes]))
         return cls((0, *counts.cumsum(0).tolist()), dist.get_rank())
 
-    def total(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    def all_reduce(self, tensors: Sequence[Tensor]) -> Sequence[Tensor]:
         """Each summed over the ranks, in one message."""
         if not self:
             return tensors
@@ -46,18 +46,18 @@ class Ranks:
         parts = flat.split([tensor.numel() for tensor in tensors])
         return [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
 
-    def joined(self, rows: Tensor) -> Tensor:
+    def all_gather(self, rows: Tensor) -> Tensor:
         """Every rank's rows, in order of rank."""
         if not self:
             return rows
         n_ranks = dist.get_world_size()
         return _swap(rows.repeat(n_ranks, *[1] * (rows.ndim - 1)), [len(rows)] * n_ranks)[0]
 
-    def listed(self, item: Any) -> list[Any]:
+    def all_gather_object(self, item: Any) -> list[Any]:
         """Every rank's item."""
         if not self:
             return [item]
-        text = self.joined(torch.frombuffer(bytearray(json.dumps(item) + "\n", "ascii"), dtype=torch.uint8))
+        text = self.all_gather(torch.frombuffer(bytearray(json.dumps(item) + "\n", "ascii"), dtype=torch.uint8))
         return [json.loads(line) for line in text.numpy().tobytes().splitlines()]
 
     def halo(self, senders: Tensor) -> tuple["Halo", Tensor]:
@@ -76,7 +76,7 @@ class Ranks:
         return Halo(asked - first, n_asked, n_needed), rows[senders]
 
 
-ALONE = Ranks()
+ALONE = ProcessGroup()
 
 
 def _swap(rows: Tensor, counts: list[int]) -> tuple[Tensor, list[int]]:

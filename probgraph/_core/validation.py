@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 
 
-def whole_number(name: str, value: Any, lowest: int, highest: float = math.inf) -> int:
+def check_integer(name: str, value: Any, lowest: int, highest: float = math.inf) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or not lowest <= int(value) <= highest:
         allowed = f"of at least {lowest}" if highest == math.inf else f"from {lowest} to {highest}"
         raise ValueError(f"{name} must be a whole number {allowed}, not {value!r}.")
     return int(value)
 
 
-def number_between(name: str, value: Any, low: float, high: float = math.inf) -> float:
+def check_number(name: str, value: Any, low: float, high: float = math.inf) -> float:
     """Both ends are excluded."""
     if isinstance(value, bool) or not isinstance(value, Real) or not low < float(value) < high:
         allowed = f"above {low:g}" if high == math.inf else f"strictly between {low:g} and {high:g}"
@@ -23,23 +23,23 @@ def number_between(name: str, value: Any, low: float, high: float = math.inf) ->
     return float(value)
 
 
-def one_of(name: str, value: Any, choices: Collection[Any]) -> Any:
+def check_choice(name: str, value: Any, choices: Collection[Any]) -> Any:
     if value not in list(choices):
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
     return value
 
 
-def numbers_between(name: str, values: Any, low: float, high: float = math.inf) -> list[float]:
+def check_numbers(name: str, values: Any, low: float, high: float = math.inf) -> list[float]:
     """One number or several; None is none."""
     listed = (
         [] if values is None else values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
     )
-    return [number_between(name, value, low, high) for value in listed]
+    return [check_number(name, value, low, high) for value in listed]
 
 
-def seeded(random_state: Any) -> np.random.Generator:
-    return np.random.default_rng(None if random_state is None else whole_number("random_state", random_state, 0))
+def seeded_generator(random_state: Any) -> np.random.Generator:
+    return np.random.default_rng(None if random_state is None else check_integer("random_state", random_state, 0))
 
 
-def levels(q: Any) -> list[float]:
-    return numbers_between("A quantile", q, 0, 1)
+def check_quantiles(q: Any) -> list[float]:
+    return check_numbers("A quantile", q, 0, 1)

@@ -5,7 +5,7 @@ import sys
 
 from probgraph.cli.commands import app
 
-# Messages name Python's arguments; here they are options.
+# LayerOutput name Python's arguments; here they are options.
 _ARGUMENT = re.compile(
     r"\b(time|node|features|targets|source|target|weight|coordinates|edges|decimal|encoding)=('[^']+')?"
 )

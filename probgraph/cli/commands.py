@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import probgraph as pg
+from probgraph._core.validation import check_quantiles
 from probgraph.cli.options import Data, Fitting, Searching, with_groups
 
 app = typer.Typer(
@@ -85,17 +86,17 @@ def fit(
     device: Device = "auto",
 ) -> None:
     """Fit a model without labels and save it. Under torchrun, each process takes a share of the nodes."""
-    from probgraph.cli import common as steps
+    from probgraph.cli import common
 
-    steps.check_outputs(data, None, out, (), plot)
-    steps.check_outputs(data, out, checkpoint, ())
-    model = steps.fit_model(fitting, steps.load(data, may_share=True), until, device, checkpoint=checkpoint)
-    if steps.RANK:
+    common.check_outputs(data, None, out, (), plot)
+    common.check_outputs(data, out, checkpoint, ())
+    model = common.fit_model(fitting, common.load(data, may_share=True), until, device, checkpoint=checkpoint)
+    if common.RANK:
         return
     model.save(out)
     typer.echo(f"Wrote the model to {out}")
     n_panels = min(2, len(model.initial_))
-    steps.draw(
+    common.draw(
         plot, lambda plots: [partial(panel, model) for panel in (plots.convergence, plots.transitions)[:n_panels]]
     )
 
@@ -113,12 +114,12 @@ def embed(
     device: Device = "auto",
 ) -> None:
     """Write an embedding of every node at every step."""
-    from probgraph.cli import common as steps
+    from probgraph.cli import common
     from probgraph.data.export import RESULTS
 
-    steps.check_outputs(data, model, out, RESULTS, plot)
-    saved, graphs = model and steps.open_model(model, fitting, until, device, "transform"), steps.load(data)
-    fitted: Any = saved or steps.fit_model(fitting, graphs, until, device)
+    common.check_outputs(data, model, out, RESULTS, plot)
+    saved, graphs = model and common.open_model(model, fitting, until, device, "transform"), common.load(data)
+    fitted: Any = saved or common.fit_model(fitting, graphs, until, device)
     _write_embeddings(fitted.set_params(embedding=embedding) if embedding else fitted, graphs, out)
 
     def panels(plots: Any) -> list[Any]:
@@ -130,7 +131,7 @@ def embed(
             else partial(plots.convergence, fitted)
         ]
 
-    steps.draw(plot, panels)
+    common.draw(plot, panels)
 
 
 @app.command()
@@ -155,17 +156,17 @@ def score(
     import numpy as np
     import pandas as pd
 
-    from probgraph._core.validation import whole_number
-    from probgraph.cli import common as steps
+    from probgraph._core.validation import check_integer
+    from probgraph.cli import common
     from probgraph.data.export import RESULTS, TABLES, write_result, write_table
 
-    steps.check_outputs(data, model, out, RESULTS, plot)
-    saved, graphs = model and steps.open_model(model, fitting, None, device, "anomalies"), steps.load(data)
+    common.check_outputs(data, model, out, RESULTS, plot)
+    saved, graphs = model and common.open_model(model, fitting, None, device, "anomalies"), common.load(data)
     times = graphs[0].times.append([graph.times for graph in graphs[1:]])
-    start = whole_number(
+    start = check_integer(
         "--start", (0 if model else len(times) * 4 // 5) if start is None else start, 0, len(times) - 1
     )
-    fitted: Any = saved or steps.fit_model(fitting, graphs, start or None, device, prefer_auto=True)
+    fitted: Any = saved or common.fit_model(fitting, graphs, start or None, device, prefer_auto=True)
     _print_scores(fitted, graphs, start)
     if (not top or getattr(fitted, "context", "lagged") != "lagged") and not out and not plot:
         return
@@ -191,7 +192,7 @@ def score(
             )
             write_result(out, "log_likelihood", zip(scored, rows, strict=True), scored)
         typer.echo(f"Wrote the last layer's scores to {out}")
-    steps.draw(plot, lambda plots: [partial(plots.anomalies, table, scored[-1], top)])
+    common.draw(plot, lambda plots: [partial(plots.anomalies, table, scored[-1], top)])
 
 
 @app.command()
@@ -207,31 +208,30 @@ def forecast(
     device: Device = "auto",
 ) -> None:
     """Write the mean and quantiles of the steps after the last."""
-    from probgraph._core.validation import levels
-    from probgraph.cli import common as steps
+    from probgraph.cli import common
     from probgraph.data.export import TABLES, write_table
 
-    steps.check_outputs(data, model, out, TABLES, plot)
-    wanted = levels(
+    common.check_outputs(data, model, out, TABLES, plot)
+    wanted = check_quantiles(
         [float(text) if text.strip().replace(".", "", 1).isdecimal() else text for text in quantiles.split(",")]
     )
-    saved, graphs = model and steps.open_model(model, fitting, None, device, "forecast"), steps.load(data)
-    fitted: Any = saved or steps.fit_model(fitting, graphs, None, device, prefer_auto=True)
+    saved, graphs = model and common.open_model(model, fitting, None, device, "forecast"), common.load(data)
+    fitted: Any = saved or common.fit_model(fitting, graphs, None, device, prefer_auto=True)
     result = fitted.forecast(graphs[-1], horizon)
     write_table(out, result.to_frame(wanted))
     typer.echo("Wrote a forecast from {} to {} to {}".format(*result.times[[0, -1]].astype(str), out))
-    steps.draw(plot, lambda plots: [partial(plots.forecast, result, graphs[-1])])
+    common.draw(plot, lambda plots: [partial(plots.forecast, result, graphs[-1])])
 
 
 def _report(results: list[Any], out: Path | None, plot: Path | None) -> None:
-    from probgraph.cli import common as steps
+    from probgraph.cli import common
     from probgraph.evaluation.report import save_together
 
     typer.echo("\n\n".join(map(str, results)))
     if out is not None:
         save_together(results, out)
         typer.echo(f"Wrote the results to {out}")
-    steps.draw(plot, lambda plots: [partial(plots.comparison, result.table, result.errors) for result in results])
+    common.draw(plot, lambda plots: [partial(plots.comparison, result.table, result.errors) for result in results])
 
 
 @app.command()
@@ -249,11 +249,11 @@ def compare(
 ) -> None:
     """Compare probabilistic and neural models with simple baselines, on held-out data."""
     from probgraph import evaluation
-    from probgraph.cli import common as steps
+    from probgraph.cli import common
     from probgraph.evaluation.report import REPORT_SUFFIXES
 
-    steps.check_outputs(data, None, out, REPORT_SUFFIXES, plot)
-    options, graphs = steps.search_options(searching), steps.load(data)
+    common.check_outputs(data, None, out, REPORT_SUFFIXES, plot)
+    options, graphs = common.search_options(searching), common.load(data)
     if origins and by_node:
         raise ValueError("--origins and --by-node are different splits: give one.")
     if origins or by_node:
@@ -275,11 +275,11 @@ def reproduce(
 ) -> None:
     """Run an experiment of the HMM4G or DIAN paper, and print it beside the published figures."""
     from probgraph import evaluation
-    from probgraph.cli import common as steps
+    from probgraph.cli import common
     from probgraph.evaluation.report import REPORT_SUFFIXES
 
-    steps.check_outputs(None, None, out, REPORT_SUFFIXES, plot)
-    _report(evaluation.reproduce(name, **steps.search_options(searching)), out, plot)
+    common.check_outputs(None, None, out, REPORT_SUFFIXES, plot)
+    _report(evaluation.reproduce(name, **common.search_options(searching)), out, plot)
 
 
 def _print_version(asked: bool) -> None:

@@ -11,12 +11,12 @@ import typer
 
 import probgraph as pg
 from probgraph._core.atomic import destination, replace_atomically
-from probgraph._core.validation import one_of, whole_number
+from probgraph._core.validation import check_choice, check_integer
 from probgraph.cli import in_options
 from probgraph.cli.options import Data, Fitting, Searching, given
 from probgraph.data.export import check_suffix
 from probgraph.data.graph import TemporalGraph
-from probgraph.models.base import Model
+from probgraph.models.base import BaseHMM4G
 
 RANK, _N_RANKS = int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
 _PICTURES = (".png", ".svg", ".pdf")
@@ -122,16 +122,16 @@ def fit_model(
     *,
     prefer_auto: bool = False,
     checkpoint: Path | None = None,
-) -> Model:
+) -> BaseHMM4G:
     settings = given(fitting)
     manual = [name for name in settings if name not in ("season", "max_gigabytes", "random_state")]
-    kind = one_of("--kind", fitting.kind or ("auto" if prefer_auto and not manual else "hmm4g"), _KINDS)
+    kind = check_choice("--kind", fitting.kind or ("auto" if prefer_auto and not manual else "hmm4g"), _KINDS)
     if kind == "auto" and manual:
         raise ValueError(f"--kind auto chooses {_flag(manual[0])} itself.")
     if kind == "auto" and checkpoint:
         raise ValueError("--kind auto has no --checkpoint.")
     if until is not None:
-        graphs = before(graphs, whole_number("--until", until, 1, sum(map(len, graphs))))
+        graphs = before(graphs, check_integer("--until", until, 1, sum(map(len, graphs))))
     model = getattr(pg, _KINDS[kind])(**settings, device=device).fit(
         graphs, **{"checkpoint": checkpoint} if checkpoint else {}
     )

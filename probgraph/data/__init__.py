@@ -1,0 +1,1 @@
+"""The temporal graph, and the ways into and out of it."""

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import coo_array
 
-from probgraph.data.edges import Array
+from probgraph._core.typing import Array
 from probgraph.data.graph import TemporalGraph
 
 

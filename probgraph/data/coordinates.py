@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from probgraph.data.edges import Array
+from probgraph._core.typing import Array
 
 
 def on_sphere(latitude: Array, longitude: Array) -> Array:

@@ -5,9 +5,8 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-Array = NDArray[Any]
+from probgraph._core.typing import Array
 
 
 @dataclass(frozen=True)
@@ -96,7 +95,7 @@ def _flatten(edges: Any, weights: Any, n_steps: int) -> Edges:
     return Edges(np.concatenate(lists, 1), weights, np.cumsum([0] + [pairs.shape[1] for pairs in lists]))
 
 
-def read_edges(edges: Any, weights: Any, n_steps: int, n_nodes: int) -> Edges:
+def check_edges(edges: Any, weights: Any, n_steps: int, n_nodes: int) -> Edges:
     """Check edges and weights as a user gives them."""
     if edges is None and weights is not None:
         raise ValueError("weights need edges to go with them.")

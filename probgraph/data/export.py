@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probgraph._core.atomic import StrPath, destination, replace_atomically
-from probgraph.data.edges import Array
+from probgraph._core.atomic import destination, replace_atomically
+from probgraph._core.typing import Array, StrPath
 from probgraph.data.graph import TemporalGraph
 
 TABLES = (".csv", ".parquet")

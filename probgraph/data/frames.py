@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probgraph.data.edges import Array
+from probgraph._core.typing import Array
 from probgraph.data.timeline import as_times, regular_grid
 
 _CELLS_PER_ROW = 100

@@ -9,8 +9,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from probgraph._core.collectives import ALONE
-from probgraph._core.validation import whole_number
-from probgraph.data.edges import Array, read_edges
+from probgraph._core.typing import Array
+from probgraph._core.validation import check_integer
+from probgraph.data.edges import check_edges
 from probgraph.data.frames import arrays_from_frames
 
 _LARGE = 1 << 24  # values, past which no array of the graph's size is made just to check it
@@ -59,7 +60,7 @@ class TemporalGraph:
             raise ValueError(
                 f"times must increase, but step {step} is {self.times[step]}, after {self.times[step - 1]}."
             )
-        self.flat_edges = read_edges(edges, weights, self.n_steps, self.n_nodes)
+        self.flat_edges = check_edges(edges, weights, self.n_steps, self.n_nodes)
         self.y = None if y is None else _values(y, "y")
         self.present = np.broadcast_to(True, self.x.shape[:2]) if present is None else np.asarray(present)
         if present is None and self.present.size < _LARGE:
@@ -131,7 +132,7 @@ class TemporalGraph:
         That is `y` where it was given, whatever the horizon. Otherwise it is x[t + horizon], with NaN past
         the end and where the node is then absent.
         """
-        whole_number("horizon", horizon, 1)
+        check_integer("horizon", horizon, 1)
         if self.y is not None:
             return self.y
         later = np.full_like(self.x, np.nan)
@@ -202,3 +203,14 @@ def _labels(given: Any, count: int, name: str) -> pd.Index:
     if not labels.is_unique:
         raise ValueError(f"{name} has the label {labels[labels.duplicated()].tolist()[0]!r} more than once.")
     return labels
+
+
+def side_by_side(arrays: Sequence[Array], fill: float) -> Array:
+    """Each graph's [T, N, ...] along the node axis, with the shorter ones padded."""
+    if len(arrays) == 1:
+        return arrays[0]
+    bounds = np.cumsum([0, *(array.shape[1] for array in arrays)])
+    result = np.full((max(map(len, arrays)), bounds[-1], *arrays[0].shape[2:]), fill, type(fill))
+    for array, start in zip(arrays, bounds, strict=False):
+        result[: len(array), start : start + array.shape[1]] = array
+    return result

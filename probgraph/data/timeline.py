@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from probgraph.data.edges import Array
+from probgraph._core.typing import Array
 
 # A mistyped year must not become millions of empty steps.
 _STEPS_PER_TIME = 10

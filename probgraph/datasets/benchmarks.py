@@ -11,7 +11,7 @@ import numpy as np
 import pooch
 
 from probgraph._core.atomic import replace_atomically
-from probgraph._core.validation import one_of
+from probgraph._core.validation import check_choice
 from probgraph.data.graph import TemporalGraph
 
 _URL = (
@@ -119,9 +119,6 @@ def _content(source: _Source) -> bytes:
         ) from error
 
 
-NAMES = tuple(_SOURCES)
-
-
 def table_path(name: str) -> Path:
     """A file that has no download, such as "pems_i405/readings.csv", in the folder that PROBGRAPH_DATA names."""
     path = Path(os.environ.get("PROBGRAPH_DATA", ".")).expanduser() / name
@@ -132,5 +129,5 @@ def table_path(name: str) -> Path:
 
 def load(name: str) -> TemporalGraph:
     """One of `NAMES`, from the folder that PROBGRAPH_DATA names, else the cache, else a download."""
-    source = _SOURCES[one_of("The data set", name, NAMES)]
+    source = _SOURCES[check_choice("The data set", name, NAMES)]
     return source.read(json.loads(_content(source)))

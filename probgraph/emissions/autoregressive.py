@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probgraph._core.tensors import Tensors
+from probgraph._core.tensors import is_observed
+from probgraph._core.typing import Tensors
 from probgraph.emissions.base import UNUSED
 from probgraph.emissions.gaussian import Gaussian, scale_and_peak
 
@@ -49,7 +50,7 @@ class Autoregressive(Gaussian):
 
     def statistics(self, parameters: Tensors, x: Tensor, weights: Tensor) -> Tensor:
         """[C, F, 1 + pairs]: the mass, then the upper triangle of the moments of (regressors, x) / stretch."""
-        size, seen = self.n_regressors + 1, (x == x).T
+        size, seen = self.n_regressors + 1, is_observed(x).T
         columns = torch.cat([parameters["regressors"].permute(1, 2, 0), x.T.nan_to_num(0)[:, None]], 1).contiguous()
         columns *= (seen / parameters["stretch"].T)[:, None]
         # Products of pairs are shared by all states, so one matrix product finishes the job.

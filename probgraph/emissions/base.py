@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probgraph._core.tensors import Tensors
+from probgraph._core.tensors import is_observed
+from probgraph._core.typing import Tensors
 
 UNUSED = 1e-10  # a state with less posterior mass than this keeps its parameters
 _CRPS_DRAWS = 2000
@@ -118,4 +119,4 @@ def log_terms(family: Emission, parameters: Tensors, x: Tensor) -> Tensor:
 
 def weighted_sums(x: Tensor, weights: Tensor) -> Tensor:
     """[2, C, F]: each state's mass of observed values, and their weighted sum."""
-    return weights.T @ torch.stack([(x == x).to(x.dtype), x.nan_to_num(0)])
+    return weights.T @ torch.stack([is_observed(x).to(x.dtype), x.nan_to_num(0)])

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from probgraph._core.tensors import Tensors
+from probgraph._core.tensors import is_observed
+from probgraph._core.typing import Tensors
 from probgraph.emissions.base import Emission
 
 
@@ -37,10 +38,10 @@ class Categorical(Emission):
             return super().invalid(parameters, x)
         categories = parameters["categories"].to(x.device)
         known = torch.stack([torch.isin(x[..., feature], row) for feature, row in enumerate(categories)], -1)
-        return ~known & (x == x), "that category did not occur in the training data"
+        return ~known & (is_observed(x)), "that category did not occur in the training data"
 
     def start(self, sample: Tensor, n_states: int, rng: np.random.Generator) -> Tensors:
-        found = [column[column == column].unique() for column in sample.T]
+        found = [column[is_observed(column)].unique() for column in sample.T]
         parameters = {"categories": pad_sequence(found, batch_first=True, padding_value=torch.inf)}
         frequency = self.statistics(parameters, sample, sample.new_ones(len(sample), 1))
         return self.update(parameters, frequency * torch.tensor(rng.exponential(size=(n_states, *frequency.shape[1:]))))
@@ -49,7 +50,7 @@ class Categorical(Emission):
         return _look_up(parameters["probability"].log(), _ranks(parameters, x))
 
     def statistics(self, parameters: Tensors, x: Tensor, weights: Tensor) -> Tensor:
-        features, rows = (x == x).T.nonzero(as_tuple=True)
+        features, rows = is_observed(x).T.nonzero(as_tuple=True)
         counts = weights.new_zeros(*parameters["categories"].shape, weights.shape[1])
         places = features, _ranks(parameters, x)[features, rows]
         return counts.index_put_(places, weights[rows], accumulate=True).permute(2, 0, 1)

@@ -7,9 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probgraph._core.tensors import Tensors
+from probgraph._core.tensors import is_observed
+from probgraph._core.typing import Tensors
 from probgraph.emissions.base import UNUSED
-from probgraph.emissions.gaussian import HALF_LOG_TWO_PI, Gaussian, normal_cdf
+from probgraph.emissions.gaussian import Gaussian
+from probgraph.emissions.scores import HALF_LOG_TWO_PI, normal_cdf
 
 
 class _Patterns(NamedTuple):
@@ -20,7 +22,7 @@ class _Patterns(NamedTuple):
 
     @classmethod
     def of(cls, x: Tensor, covariance: Tensor) -> "_Patterns":
-        seen = x == x
+        seen = is_observed(x)
         partial = ~seen.all(1)
         distinct, inverse = seen[partial].unique(dim=0, return_inverse=True)
         kept = torch.cat([seen.new_ones(1, x.shape[1]), distinct])[:, None]

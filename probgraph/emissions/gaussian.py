@@ -7,28 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probgraph._core.tensors import Tensors
+from probgraph._core.typing import Tensors
 from probgraph.emissions.base import UNUSED, Emission
 from probgraph.emissions.kmeans import cluster
-
-HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
-
-
-def normal_cdf(z: Tensor) -> Tensor:
-    # torch.special.ndtr rounds the lower tail to 0 from about -8.
-    return torch.erfc(z * -math.sqrt(0.5)).div_(2)
+from probgraph.emissions.scores import HALF_LOG_TWO_PI, mean_magnitude, normal_cdf
 
 
 def scale_and_peak(variance: Tensor) -> tuple[Tensor, Tensor]:
     """With these, the log-density is peak - (scale * (x - mean))**2."""
     scale = (2 * variance).rsqrt()
     return scale, scale.log() - math.log(math.pi) / 2
-
-
-def mean_magnitude(mean: Tensor, deviation: Tensor) -> Tensor:
-    """E|X| of a Gaussian X."""
-    z = mean / (math.sqrt(2) * deviation)
-    return mean * z.erf() + math.sqrt(2 / math.pi) * deviation * z.square().clamp_(max=700).neg_().exp_()
 
 
 @dataclass(frozen=True)

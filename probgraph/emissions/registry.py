@@ -2,10 +2,11 @@
 
 from probgraph.emissions.autoregressive import Autoregressive
 from probgraph.emissions.base import Emission
+from probgraph.emissions.bernoulli import Bernoulli
 from probgraph.emissions.categorical import Categorical
 from probgraph.emissions.full_gaussian import FullGaussian
 from probgraph.emissions.gaussian import Gaussian
-from probgraph.emissions.poisson import Bernoulli, Poisson
+from probgraph.emissions.poisson import Poisson
 
 NAMES = ("gaussian", "full_gaussian", "poisson", "bernoulli", "categorical")
 CLASSES: dict[str, type[Emission]] = dict(

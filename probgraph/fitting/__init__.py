@@ -1,0 +1,1 @@
+"""Estimating a layer's parameters."""

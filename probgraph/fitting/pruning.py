@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from probgraph import kernels
-from probgraph.inference.batch import Batch
-from probgraph.inference.layer import Fitted, Layer, LayerData, Schedule, fit_layer
+from probgraph.fitting.em import Fitted, LayerData, Schedule, fit_layer
+from probgraph.inference.batch import TiledBatch
+from probgraph.inference.layer import Layer
 
 _REFIT = Schedule(max_iter=20, tol=1e-5, pseudocount=0.1)
 
@@ -21,7 +22,7 @@ def _without(layer: Layer, state: int, stateless: tuple[str, ...]) -> Layer:
     return Layer(layer.depth, transition / transition.sum(2, keepdim=True), emission)
 
 
-def state_usage(layer: Layer, batch: Batch, context: Tensor | None) -> pd.DataFrame:
+def state_usage(layer: Layer, batch: TiledBatch, context: Tensor | None) -> pd.DataFrame:
     family, n_observed = batch.family, int(batch.observed.count_nonzero())
     if not n_observed:
         raise ValueError("Nothing is observed.")

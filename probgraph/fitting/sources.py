@@ -7,13 +7,14 @@ import torch
 from torch import Tensor
 
 from probgraph.data.graph import TemporalGraph
+from probgraph.fitting.em import LayerData
 from probgraph.fitting.spill import Place, Spill
-from probgraph.inference.batch import Batch
+from probgraph.inference.batch import TiledBatch
 from probgraph.inference.chunking import runs
-from probgraph.inference.context import Messages
-from probgraph.inference.evidence import Observations, observe
-from probgraph.inference.layer import Layer, LayerData
-from probgraph.inference.preprocessor import Preparation
+from probgraph.inference.context import LayerOutput
+from probgraph.inference.evidence import EvidenceSource, observe
+from probgraph.inference.layer import Layer
+from probgraph.inference.preprocessor import Preprocessor
 from probgraph.inference.stack import Stack
 from probgraph.kernels.contract import LANES, Chains
 from probgraph.kernels.tiling import Tiling
@@ -22,15 +23,20 @@ _BLOCK_SHARE = 2
 
 
 class InMemory:
-    def __init__(self, graphs: Sequence[TemporalGraph], rules: Preparation, lagged: bool, device: torch.device) -> None:
-        self._batch, self._lagged = Batch([rules.prepare(graph, None, device) for graph in graphs], rules), lagged
+    def __init__(
+        self, graphs: Sequence[TemporalGraph], preprocessor: Preprocessor, lagged: bool, device: torch.device
+    ) -> None:
+        self._batch, self._lagged = (
+            TiledBatch([preprocessor.prepare(graph, None, device) for graph in graphs], preprocessor),
+            lagged,
+        )
         self._context: Tensor | None = None
         self._depth = 0
 
     def for_layer(self, below: Sequence[Layer], n_states: int) -> LayerData:
         for layer in below[self._depth :]:
             filterings = layer.filterings(self._batch, self._context)
-            self._context = Messages(self._batch, layer.depth, filterings).context(self._lagged)
+            self._context = LayerOutput(self._batch, layer.depth, filterings).context(self._lagged)
         self._depth = len(below)
         return LayerData.of(self._batch, len(below), n_states, self._context)
 
@@ -58,11 +64,11 @@ class InBlocks:
     """
 
     def __init__(
-        self, graphs: Sequence[TemporalGraph], rules: Preparation, lagged: bool, device: torch.device, room: int
+        self, graphs: Sequence[TemporalGraph], preprocessor: Preprocessor, lagged: bool, device: torch.device, room: int
     ) -> None:
-        self._graphs, self._stack, self._device, self._room = graphs, Stack(rules, lagged, []), device, room
+        self._graphs, self._stack, self._device, self._room = graphs, Stack(preprocessor, lagged, []), device, room
         self._spill, self._sums = Spill(), torch.zeros(2, dtype=torch.float64)
-        self._blocks: list[tuple[Tensor, Place, Observations]] = []
+        self._blocks: list[tuple[Tensor, Place, EvidenceSource]] = []
         for graph in graphs:
             regrouped, n_tiles = _Regrouped(), self._tiles_per_block(graph)
             for _, batch in self._runs(graph):
@@ -76,14 +82,14 @@ class InBlocks:
                 inputs = {name: array.transpose(0, 1) for name, array in block.items()}
                 x = inputs.pop("x")
                 tiling = Tiling([(len(x), x.shape[1])], device)
-                observations = observe(rules.family, [x], [inputs], tiling, rules.dtype)
+                observations = observe(preprocessor.family, [x], [inputs], tiling, preprocessor.dtype)
                 self._blocks.append((tiling.offsets, flags, self._spill.stow(observations)))
 
     def _tiles_per_block(self, graph: TemporalGraph) -> int:
         return max(1, self._room // _BLOCK_SHARE // len(graph) // LANES)
 
-    def _runs(self, graph: TemporalGraph) -> Iterator[tuple[int, Batch]]:
-        return runs(graph, self._stack.preparation, None, self._device, self._room)
+    def _runs(self, graph: TemporalGraph) -> Iterator[tuple[int, TiledBatch]]:
+        return runs(graph, self._stack.preprocessor, None, self._device, self._room)
 
     def _contexts(self, below: Sequence[Layer], spill: Spill) -> Iterator[Place]:
         stack = replace(self._stack, layers=below)
@@ -95,18 +101,18 @@ class InBlocks:
             yield from (spill.put(block["context"].flatten(0, 1)) for block in regrouped.blocks(torch.device("cpu")))
 
     def for_layer(self, below: Sequence[Layer], n_states: int) -> LayerData:
-        spill, device, rules = Spill(), self._device, self._stack.preparation
+        spill, device, preprocessor = Spill(), self._device, self._stack.preprocessor
         contexts = list(self._contexts(below, spill)) if below else []
 
-        def parts() -> Iterator[tuple[Chains, Observations]]:
+        def parts() -> Iterator[tuple[Chains, EvidenceSource]]:
             for index, (offsets, flags, observations) in enumerate(self._blocks):
                 context = spill.get(contexts[index], device) if contexts else None
-                nothing = torch.zeros(len(offsets) - 1, n_states, LANES, dtype=rules.dtype, device=device)
+                nothing = torch.zeros(len(offsets) - 1, n_states, LANES, dtype=preprocessor.dtype, device=device)
                 yield (
                     Chains(offsets, self._spill.get(flags, device), context, nothing),
                     self._spill.fetch(observations, device),
                 )
 
         ranks = self._graphs[0].ranks
-        n_observed, log_jacobian = ranks.total([self._sums])[0].tolist()
-        return LayerData(rules.family, device, int(n_observed), log_jacobian, parts, ranks)
+        n_observed, log_jacobian = ranks.all_reduce([self._sums])[0].tolist()
+        return LayerData(preprocessor.family, device, int(n_observed), log_jacobian, parts, ranks)

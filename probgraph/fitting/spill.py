@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from probgraph.kernels.tiling import allocate
+from probgraph._core.memory import allocate
 
 
 class Place(NamedTuple):

@@ -1,0 +1,1 @@
+"""Fixed parameters and data in, distributions out."""

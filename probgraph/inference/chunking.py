@@ -4,14 +4,13 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-import psutil
 import torch
 
-from probgraph._core.tensors import Tensors
-from probgraph._core.validation import number_between
+from probgraph._core.typing import Tensors
+from probgraph._core.validation import check_number
 from probgraph.data.graph import TemporalGraph
-from probgraph.inference.batch import Batch
-from probgraph.inference.preprocessor import Preparation
+from probgraph.inference.batch import TiledBatch
+from probgraph.inference.preprocessor import Preprocessor
 
 _CPU_GIGABYTES = 2
 _RUN_SHARE = 4  # a run takes only part of the room: it gains nothing from length, and stays closer to the cache
@@ -27,7 +26,7 @@ def capacity(gigabytes: float | None, device: torch.device, bytes_each: int) -> 
     if gigabytes is None:
         on_gpu = device.type == "cuda"
         gigabytes = torch.cuda.get_device_properties(device).total_memory / 2e9 if on_gpu else _CPU_GIGABYTES
-    return max(1, int(number_between("max_gigabytes", gigabytes, 0) * 1e9 / bytes_each))
+    return max(1, int(check_number("max_gigabytes", gigabytes, 0) * 1e9 / bytes_each))
 
 
 def _nodes_held(graph: TemporalGraph) -> int:
@@ -41,27 +40,20 @@ def fits(graphs: Sequence[TemporalGraph], room: float) -> bool:
 
 class Run(NamedTuple):
     start: int
-    batch: Batch
+    batch: TiledBatch
 
 
 def runs(
-    graph: TemporalGraph, rules: Preparation, parameters: Tensors | None, device: torch.device, room: int
+    graph: TemporalGraph, preprocessor: Preprocessor, parameters: Tensors | None, device: torch.device, room: int
 ) -> Iterator[Run]:
     """Pass each batch through the layers before asking for the next: that is what leaves its carry."""
     length = len(graph) if fits([graph], room) else max(1, room // _RUN_SHARE // _nodes_held(graph))
     carry: Tensors = {}
     lasting = None
     for start in range(0, len(graph), length):
-        prepared = rules.prepare(graph[start : start + length], parameters, device)
+        prepared = preprocessor.prepare(graph[start : start + length], parameters, device)
         if graph.flat_edges.offsets is None:  # sort the edges once
             lasting = lasting or prepared.neighbours
             prepared = prepared._replace(neighbours=lasting)
-        yield Run(start, batch := Batch([prepared], rules, carry))
+        yield Run(start, batch := TiledBatch([prepared], preprocessor, carry))
         carry = batch.after
-
-
-def require_memory(n_bytes: int, what: str, advice: str) -> None:
-    if n_bytes > (available := psutil.virtual_memory().available):
-        raise MemoryError(
-            f"{what} would take {n_bytes / 1e9:,.1f} GB, and {available / 1e9:,.1f} GB are free. {advice}"
-        )

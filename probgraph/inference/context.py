@@ -7,14 +7,14 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from probgraph.inference.batch import Batch
+from probgraph.inference.batch import TiledBatch
 from probgraph.kernels.contract import Filtering
 
 
-class Messages:
+class LayerOutput:
     """One layer's forward pass over a batch, averaged over its members. The next layer and the embedding share it."""
 
-    def __init__(self, batch: Batch, depth: int, filterings: Iterable[Filtering]) -> None:
+    def __init__(self, batch: TiledBatch, depth: int, filterings: Iterable[Filtering]) -> None:
         self.batch, self.depth = batch, depth
         self._sums: dict[tuple[int, bool], Tensor] = {}
         last_rows = []

@@ -8,16 +8,19 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from probgraph._core.tensors import Tensors, block_rows, joined
+from probgraph._core.memory import allocate
+from probgraph._core.tensors import block_rows, is_observed, stacked_rows
+from probgraph._core.typing import Tensors
 from probgraph.emissions.autoregressive import Autoregressive
 from probgraph.emissions.base import Emission, log_terms
+from probgraph.emissions.distinct import distinct_rows
 from probgraph.emissions.gaussian import Gaussian
 from probgraph.kernels.contract import LANES, LOOKUP, PLAIN, QUADRATIC, Evidence, Expectations
-from probgraph.kernels.tiling import Tiling, allocate
+from probgraph.kernels.tiling import Tiling
 
 
-class Observations(ABC):
-    """Prepared once, for all layers and iterations."""
+class EvidenceSource(ABC):
+    """PreparedGraph once, for all layers and iterations."""
 
     needs_smoothed = False
 
@@ -47,7 +50,7 @@ class Observations(ABC):
         return part
 
 
-class Quadratic(Observations):
+class GaussianEvidence(EvidenceSource):
     """The kernels evaluate a diagonal Gaussian themselves."""
 
     def __init__(self, family: Gaussian, xs: Sequence[Tensor], tiling: Tiling, dtype: torch.dtype) -> None:
@@ -67,26 +70,11 @@ class Quadratic(Observations):
         return expectations.statistics
 
 
-def distinct_rows(x: Tensor) -> tuple[Tensor, Tensor]:
-    """A row for each whole number that a feature of `x` [M, F] takes, with the others missing; and which is where."""
-    n_features = x.shape[1]
-    # Missing values take the keys below n_features.
-    keys = x.nan_to_num(-1).long().add_(1).mul_(n_features).add_(torch.arange(n_features, device=x.device))
-    if keys.numel() and int(keys.max()) < keys.numel():  # counting is much faster than sorting
-        taken = keys.flatten().bincount() > 0
-        distinct, codes = taken.nonzero()[:, 0], (taken.cumsum(0) - 1)[keys]
-    else:
-        distinct, codes = keys.unique(return_inverse=True)
-    features, values = distinct % n_features, distinct // n_features - 1
-    rows = x.new_full((len(distinct), n_features), torch.nan)
-    return rows.scatter_(1, features[:, None], values.double().masked_fill_(values < 0, torch.nan)[:, None]), codes
-
-
-class Distinct(Observations):
+class LookupEvidence(EvidenceSource):
     """A discrete family sees each distinct value of each feature once."""
 
     def __init__(self, family: Emission, xs: Sequence[Tensor], tiling: Tiling, dtype: torch.dtype) -> None:
-        x = joined(xs)
+        x = stacked_rows(xs)
         n_features, (self.rows, codes) = x.shape[1], distinct_rows(x)
         parts = codes.to(dtype).masked_fill_(x.isnan(), torch.nan).split(tiling.sizes)
         arrays = (part.view(like.shape) for part, like in zip(parts, xs, strict=True))
@@ -105,7 +93,7 @@ class Distinct(Observations):
         return self.family.statistics(parameters, self.rows, expectations.statistics[..., 0])
 
 
-class Linear(Observations):
+class RegressionEvidence(EvidenceSource):
     """An autoregression on the CPU, where it has kernels of its own."""
 
     needs_smoothed = True
@@ -126,7 +114,7 @@ class Linear(Observations):
             for feature, columns in enumerate(self.columns):
                 tiling.write(columns[:, :-1], graph, given["regressors"][:, :, feature])
                 tiling.write(columns[:, -1:], graph, x[..., feature, None].nan_to_num(0))
-        factors = ((x == x) / given["stretch"] for x, given in zip(xs, inputs, strict=True))
+        factors = ((is_observed(x)) / given["stretch"] for x, given in zip(xs, inputs, strict=True))
         factor = tiling.pack(factors, n_features, 0, torch.float64)
         self.columns *= factor.transpose(0, 1)[:, :, None]
         self.values = factor.masked_fill_(factor == 0, 1).log_().sum(1)  # what stretching adds to the log-density
@@ -159,7 +147,7 @@ class Linear(Observations):
         return part
 
 
-class Rows(Observations):
+class GenericEvidence(EvidenceSource):
     """Any family: torch evaluates it on the observed node-steps, in blocks that stay in cache."""
 
     needs_smoothed = True
@@ -167,11 +155,11 @@ class Rows(Observations):
     def __init__(
         self, family: Emission, xs: Sequence[Tensor], inputs: Sequence[Tensors], tiling: Tiling, dtype: torch.dtype
     ) -> None:
-        x = joined(xs)
-        kept = (x == x).any(1).nonzero()[:, 0]
+        x = stacked_rows(xs)
+        kept = is_observed(x).any(1).nonzero()[:, 0]
 
         def observed(arrays: Sequence[Tensor]) -> Tensor:
-            rows = joined(arrays)
+            rows = stacked_rows(arrays)
             if len(kept) == len(rows):
                 return rows
             return torch.index_select(rows, 0, kept, out=allocate((len(kept), *rows.shape[1:]), rows.dtype, x.device))
@@ -234,10 +222,14 @@ def _plain(log_densities: Tensor) -> Evidence:
 
 def observe(
     family: Emission, xs: Sequence[Tensor], inputs: Sequence[Tensors], tiling: Tiling, dtype: torch.dtype
-) -> Observations:
+) -> EvidenceSource:
     """`xs` holds each graph's [T, N, F], and `inputs` what else the family reads at each [T, N]."""
     if type(family) is Gaussian:
-        return Quadratic(family, xs, tiling, dtype)
+        return GaussianEvidence(family, xs, tiling, dtype)
     if type(family) is Autoregressive and tiling.device.type == "cpu":
-        return Linear(family, xs, inputs, tiling, dtype)
-    return Distinct(family, xs, tiling, dtype) if family.discrete else Rows(family, xs, inputs, tiling, dtype)
+        return RegressionEvidence(family, xs, inputs, tiling, dtype)
+    return (
+        LookupEvidence(family, xs, tiling, dtype)
+        if family.discrete
+        else GenericEvidence(family, xs, inputs, tiling, dtype)
+    )

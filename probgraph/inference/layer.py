@@ -1,20 +1,16 @@
 """One input-output HMM, and its fit by expectation-maximisation."""
 
-import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from probgraph import kernels
-from probgraph._core.collectives import Ranks
-from probgraph._core.tensors import Tensors, moved
+from probgraph._core.tensors import to_device
+from probgraph._core.typing import Tensors
 from probgraph.emissions import Emission
-from probgraph.inference.batch import Batch
-from probgraph.inference.evidence import Observations
+from probgraph.inference.batch import TiledBatch
 from probgraph.kernels.contract import Chains, Evidence, Filtering
 
 
@@ -32,23 +28,25 @@ class Layer:
         return self.transition.shape[2]
 
     @property
-    def members(self) -> Sequence["Layer"]:
+    def posterior_draws(self) -> Sequence["Layer"]:
         return self.draws or [self]
 
     def n_parameters(self, family: Emission) -> int:
         return self.transition[..., 1:].numel() + family.n_parameters(self.emission)
 
     def to(self, device: torch.device | str) -> "Layer":
-        return Layer(self.depth, self.transition.to(device), moved(self.emission, device))
+        return Layer(self.depth, self.transition.to(device), to_device(self.emission, device))
 
-    def kernel_inputs(self, batch: Batch, context: Tensor | None, draw: int = 0) -> tuple[Chains, Tensor, Evidence]:
+    def kernel_inputs(
+        self, batch: TiledBatch, context: Tensor | None, draw: int = 0
+    ) -> tuple[Chains, Tensor, Evidence]:
         layer = self.to(batch.device)
         evidence = batch.observations.evidence(layer.emission, self.n_states)
         return batch.chains(self.depth, self.n_states, context, draw), layer.transition, evidence
 
-    def filterings(self, batch: Batch, context: Tensor | None) -> Iterator[Filtering]:
+    def filterings(self, batch: TiledBatch, context: Tensor | None) -> Iterator[Filtering]:
         """One forward pass per member."""
-        for draw, member in enumerate(self.members):
+        for draw, member in enumerate(self.posterior_draws):
             yield kernels.forward(*member.kernel_inputs(batch, context, draw))
 
     def all_emissions(self, family: Emission) -> Tensors:
@@ -59,77 +57,3 @@ class Layer:
             name: value if name in family.stateless else torch.cat([draw.emission[name] for draw in self.draws])
             for name, value in self.emission.items()
         }
-
-
-class Fitted(NamedTuple):
-    layer: Layer
-    history: list[float]  # the objective per observed node-step before each update
-    stop_reason: str
-
-
-class Schedule(NamedTuple):
-    """How EM runs."""
-
-    max_iter: int
-    tol: float
-    pseudocount: float
-
-
-def start_layer(depth: int, family: Emission, sample: Tensor, n_states: int, rng: np.random.Generator) -> Layer:
-    """Sticky transitions, a little noisy so that states that start alike can part."""
-    shape = (n_states + 1 if depth else 1, n_states + 1, n_states)
-    rows = rng.uniform(0.9, 1.1, shape) / n_states + np.eye(*shape[1:])
-    return Layer(depth, torch.tensor(rows / rows.sum(2, keepdims=True)), family.start(sample, n_states, rng))
-
-
-@dataclass(frozen=True)
-class LayerData:
-    """All that one layer learns from. The sums are over all parts, on all ranks."""
-
-    family: Emission
-    device: torch.device
-    n_observed: int
-    log_jacobian: float
-    parts: Callable[[], Iterable[tuple[Chains, Observations]]]
-    ranks: Ranks
-
-    @classmethod
-    def of(cls, batch: Batch, depth: int, n_states: int, context: Tensor | None) -> "LayerData":
-        part = batch.chains(depth, n_states, context), batch.observations
-        sums = torch.tensor([int(batch.observed.count_nonzero()), batch.log_jacobian], dtype=torch.float64)
-        n_observed, log_jacobian = batch.ranks.total([sums])[0].tolist()
-        return cls(batch.family, batch.device, int(n_observed), log_jacobian, lambda: [part], batch.ranks)
-
-    def expectations(self, layer: Layer) -> Sequence[Tensor]:
-        """The E-step: the log-likelihood of standardised values, the transition counts, and the family's statistics."""
-        sums: list[Tensor] = []
-        for chains, observations in self.parts():
-            evidence, keep = observations.evidence(layer.emission, layer.n_states), observations.needs_smoothed
-            expected = kernels.forward_backward(chains, layer.transition, evidence, keep_smoothed=keep)
-            terms = [expected.log_likelihood, expected.counts, observations.statistics(layer.emission, expected)]
-            sums = [total + term for total, term in zip(sums, terms, strict=True)] if sums else terms
-        return self.ranks.total(sums)
-
-
-def fit_layer(start: Fitted, data: LayerData, schedule: Schedule, watch: Callable[[Fitted], None]) -> Fitted:
-    """EM, going on from `start`'s history. `watch` sees the fit after each iteration but the last."""
-    max_iter, tol, pseudocount = schedule
-    layer, family, history = start.layer.to(data.device), data.family, list(start.history)
-    while True:
-        (log_likelihood, counts, statistics), emission = data.expectations(layer), layer.emission
-        if not history:
-            emission = family.anchored(emission, statistics)
-        log_prior = pseudocount * layer.transition.log().sum() + family.log_prior(emission)
-        counts, emission = counts + pseudocount, family.update(emission, statistics)
-        layer = Layer(layer.depth, counts / counts.sum(2, keepdim=True), emission)
-        # The one number that leaves the device, read last so that the whole iteration is already queued.
-        history.append((float(log_likelihood + log_prior) + data.log_jacobian) / data.n_observed)
-        if not math.isfinite(history[-1]):
-            raise ValueError(
-                f"The objective of layer {layer.depth} is {history[-1]} at iteration {len(history) - 1}: "
-                f"{type(family).__name__} gave some value no finite density under any state."
-            )
-        converged = tol > 0 and len(history) > 1 and history[-1] - history[-2] < tol
-        if converged or len(history) == max_iter:
-            return Fitted(layer.to("cpu"), history, "converged" if converged else "max_iter")
-        watch(Fitted(layer, history, ""))

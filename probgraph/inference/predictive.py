@@ -7,7 +7,8 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from probgraph._core.tensors import Tensors, block_rows
+from probgraph._core.tensors import block_rows
+from probgraph._core.typing import Tensors
 from probgraph.emissions import Emission
 
 _DOUBLINGS = 200

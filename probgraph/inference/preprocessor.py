@@ -9,22 +9,23 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from probgraph._core.tensors import Tensors, to_tensor
+from probgraph._core.memory import allocate
+from probgraph._core.tensors import is_observed, to_tensor
+from probgraph._core.typing import Tensors
 from probgraph.data.graph import TemporalGraph
 from probgraph.data.labels import with_features
 from probgraph.data.timeline import Clock
 from probgraph.emissions import Emission
-from probgraph.emissions.kmeans import representative_sample
-from probgraph.inference.evidence import distinct_rows
-from probgraph.kernels.tiling import allocate
+from probgraph.emissions.distinct import distinct_rows
 from probgraph.preprocessing.aggregation import Neighbours
 from probgraph.preprocessing.regressors import Past
 from probgraph.preprocessing.scaling import Scaling
+from probgraph.preprocessing.subsample import representative_sample
 
 _FARTHEST = 1e12  # standard deviations; much further, and a squared distance overflows float32
 
 
-class Prepared(NamedTuple):
+class PreparedGraph(NamedTuple):
     x: Tensor  # [T, N, F] float64, standardised; NaN where missing or absent
     absent: Tensor | None  # [T, N, 1]
     centre: Tensor  # [N, F] or [1, F]
@@ -32,7 +33,7 @@ class Prepared(NamedTuple):
     neighbours: Neighbours
     position: int  # of the first step, in the seasons
 
-    def last_step(self) -> "Prepared":
+    def last_step(self) -> "PreparedGraph":
         step = len(self.x) - 1
         return self._replace(
             x=self.x[step:].clone(),
@@ -46,7 +47,7 @@ class Prepared(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Preparation:
+class Preprocessor:
     family: Emission
     features: pd.Index
     scaling: Scaling
@@ -70,7 +71,7 @@ class Preparation:
         dtype: torch.dtype,
         device: torch.device,
         room: int,
-    ) -> tuple["Preparation", Tensor]:
+    ) -> tuple["Preprocessor", Tensor]:
         """The rules, and the standardised rows that EM starts from. It holds about `room` node-steps at a time."""
         features, ranks = graphs[0].features, graphs[0].ranks
         parts = [part for graph in graphs for part in _node_blocks(with_features(graph, features), room)]
@@ -79,9 +80,9 @@ class Preparation:
             return (_load(part, family, None, device)[0] for part in parts)
 
         whole = list(loaded()) if sum(part.present.size for part in parts) <= room else []
-        counts = torch.stack([(x == x).sum((0, 1)) for x in whole or loaded()]).sum(0)
+        counts = torch.stack([is_observed(x).sum((0, 1)) for x in whole or loaded()]).sum(0)
         n_rows = counts.new_tensor(sum(part.present.size for part in parts))
-        counts, n_rows = ranks.total([counts, n_rows])
+        counts, n_rows = ranks.all_reduce([counts, n_rows])
         if not counts.all():
             feature = features.tolist()[int(counts.argmin())]
             raise ValueError(f"Feature {feature!r} is never observed, so there is nothing to learn it from.")
@@ -99,12 +100,12 @@ class Preparation:
         sample = representative_sample((x.flatten(0, 1) for x in whole or standardised(loaded())), int(n_rows), ranks)
         if family.unordered:  # so that no category is left out
             found = torch.cat([distinct_rows(x.flatten(0, 1))[0].cpu() for x in whole or loaded()])
-            found = distinct_rows(ranks.joined(found))[0]
-            sample = torch.cat([sample, found[(found == found).any(1)]])
+            found = distinct_rows(ranks.all_gather(found))[0]
+            sample = torch.cat([sample, found[is_observed(found).any(1)]])
         longest = max(graphs, key=len)
         return cls(family, features, scaling, past, Clock.of(longest.times, longest.origin), use_weights, dtype), sample
 
-    def prepare(self, graph: TemporalGraph, parameters: Tensors | None, device: torch.device) -> Prepared:
+    def prepare(self, graph: TemporalGraph, parameters: Tensors | None, device: torch.device) -> PreparedGraph:
         """`parameters` is any layer's emission, once there is one."""
         graph = with_features(graph, self.features)
         x, absent = _load(graph, self.family, parameters, device)
@@ -115,7 +116,7 @@ class Preparation:
             graph.refuse((x > _FARTHEST) | (x < -_FARTHEST), reason)
         neighbours = Neighbours(graph.flat_edges, graph.n_nodes, self.use_weights, x.device, graph.ranks)
         position = graph.first_step + self.clock.position(graph.origin) if self.past else 0
-        return Prepared(x, absent, centre, spread, neighbours, position)
+        return PreparedGraph(x, absent, centre, spread, neighbours, position)
 
 
 def _node_blocks(graph: TemporalGraph, room: int) -> Iterator[TemporalGraph]:

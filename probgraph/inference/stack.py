@@ -9,13 +9,14 @@ import torch
 from torch import Tensor
 
 from probgraph import kernels
-from probgraph._core.tensors import Tensors, moved
+from probgraph._core.tensors import to_device
+from probgraph._core.typing import Tensors
 from probgraph.data.graph import TemporalGraph
-from probgraph.inference.batch import Batch
-from probgraph.inference.context import Messages
+from probgraph.inference.batch import TiledBatch
+from probgraph.inference.context import LayerOutput
 from probgraph.inference.layer import Layer
 from probgraph.inference.predictive import Mixture
-from probgraph.inference.preprocessor import Preparation, Prepared
+from probgraph.inference.preprocessor import PreparedGraph, Preprocessor
 from probgraph.kernels.contract import FIRST, PRESENT, QUADRATIC, Chains, Evidence
 
 
@@ -23,7 +24,7 @@ from probgraph.kernels.contract import FIRST, PRESENT, QUADRATIC, Chains, Eviden
 class Stack:
     """A fitted model. Results are those of its top layer."""
 
-    preparation: Preparation
+    preprocessor: Preprocessor
     lagged: bool
     layers: Sequence[Layer]
 
@@ -32,58 +33,58 @@ class Stack:
 
     @property
     def n_parameters(self) -> int:
-        family, scaling = self.preparation.family, self.preparation.scaling
+        family, scaling = self.preprocessor.family, self.preprocessor.scaling
         return sum(layer.n_parameters(family) for layer in self.layers) + 2 * scaling.centre[:-1].numel()
 
-    def prepare(self, graph: TemporalGraph, device: torch.device) -> Prepared:
-        return self.preparation.prepare(graph, self.layers[0].emission, device)
+    def prepare(self, graph: TemporalGraph, device: torch.device) -> PreparedGraph:
+        return self.preprocessor.prepare(graph, self.layers[0].emission, device)
 
-    def batch(self, graphs: Sequence[Prepared], before: Tensors | None = None) -> Batch:
-        return Batch(graphs, self.preparation, before)
+    def batch(self, graphs: Sequence[PreparedGraph], before: Tensors | None = None) -> TiledBatch:
+        return TiledBatch(graphs, self.preprocessor, before)
 
     def member(self, draw: int) -> "Stack":
         """The stack of one posterior draw."""
-        return replace(self, layers=[layer.members[draw] for layer in self.layers])
+        return replace(self, layers=[layer.posterior_draws[draw] for layer in self.layers])
 
-    def _context(self, below: Messages | None) -> Tensor | None:
+    def _context(self, below: LayerOutput | None) -> Tensor | None:
         return below.context(self.lagged) if below else None
 
-    def climb(self, batch: Batch) -> Iterator[Messages]:
+    def filter_layers(self, batch: TiledBatch) -> Iterator[LayerOutput]:
         """Filter each layer in turn."""
         below = None
         for layer in self.layers:
-            below = Messages(batch, layer.depth, layer.filterings(batch, self._context(below)))
+            below = LayerOutput(batch, layer.depth, layer.filterings(batch, self._context(below)))
             yield below
 
-    def filter(self, batch: Batch) -> Messages:
-        return deque(self.climb(batch), maxlen=1)[0]
+    def filter(self, batch: TiledBatch) -> LayerOutput:
+        return deque(self.filter_layers(batch), maxlen=1)[0]
 
-    def _below_top(self, batch: Batch) -> Messages | None:
+    def _below_top(self, batch: TiledBatch) -> LayerOutput | None:
         return self.up_to(len(self.layers) - 2).filter(batch) if len(self.layers) > 1 else None
 
-    def context(self, batch: Batch) -> Tensor | None:
+    def context(self, batch: TiledBatch) -> Tensor | None:
         """The top layer's."""
         return self._context(self._below_top(batch))
 
-    def smooth(self, batch: Batch) -> Iterator[Tensor]:
+    def smooth(self, batch: TiledBatch) -> Iterator[Tensor]:
         """For each of the top layer's members."""
         context = self.context(batch)
-        for member in self.layers[-1].members:
+        for member in self.layers[-1].posterior_draws:
             smoothed = kernels.forward_backward(*member.kernel_inputs(batch, context), keep_smoothed=True).smoothed
             assert smoothed is not None
             yield smoothed
 
-    def decode(self, batch: Batch) -> Tensor:
+    def decode(self, batch: TiledBatch) -> Tensor:
         return kernels.viterbi(*self.layers[-1].kernel_inputs(batch, self.context(batch)))
 
-    def mixtures(self, batch: Batch, per_member: Iterable[Tensor], *, ahead: bool = False) -> list[Mixture]:
+    def mixtures(self, batch: TiledBatch, per_member: Iterable[Tensor], *, ahead: bool = False) -> list[Mixture]:
         """Per graph, the distribution of x at each step, or at the one after, from that of its state, packed."""
-        emission = moved(self.layers[-1].all_emissions(batch.family), batch.device)
+        emission = to_device(self.layers[-1].all_emissions(batch.family), batch.device)
         parts, rows = list(per_member), slice(1, None) if ahead else slice(-1)
         states = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
         return [
             Mixture(
-                self.preparation.family,
+                self.preprocessor.family,
                 emission,
                 batch.tiling.unpack(states, index),
                 {name: value[rows] for name, value in inputs.items()},
@@ -91,22 +92,22 @@ class Stack:
             for index, inputs in enumerate(batch.inputs)
         ]
 
-    def expected(self, batch: Batch) -> tuple[list[Mixture], Messages]:
+    def one_step_predictive(self, batch: TiledBatch) -> tuple[list[Mixture], LayerOutput]:
         """Per graph, row t is the distribution of x[t] given the steps before t; and the top layer's pass."""
         filterings = list(self.layers[-1].filterings(batch, self.context(batch)))
         mixtures = self.mixtures(batch, (filtering.predicted for filtering in filterings))
-        return mixtures, Messages(batch, len(self.layers) - 1, filterings)
+        return mixtures, LayerOutput(batch, len(self.layers) - 1, filterings)
 
-    def crps(self, batch: Batch, starts: Sequence[int]) -> list[Tensor]:
+    def crps(self, batch: TiledBatch, starts: Sequence[int]) -> list[Tensor]:
         """Per graph, [T - start, N, F] in the user's units; NaN where missing."""
-        mixtures, _ = self.expected(batch)
+        mixtures, _ = self.one_step_predictive(batch)
         return [
             mixture.select(itemgetter(slice(start, None))).crps(graph.x[start:]) * graph.spread
             for mixture, graph, start in zip(mixtures, batch.graphs, starts, strict=True)
             if start < len(graph.x)
         ]
 
-    def predict(self, batch: Batch) -> list[Mixture]:
+    def predict(self, batch: TiledBatch) -> list[Mixture]:
         """Per graph, row t is the distribution of x[t + 1] given the steps up to t, should the node be present."""
         top, below = self.layers[-1], self._below_top(batch)
         filterings = list(top.filterings(batch, self._context(below)))
@@ -120,8 +121,8 @@ class Stack:
             kernels.forward(
                 Chains(offsets, flags, context, filtered), member.transition.to(batch.device), nothing
             ).predicted
-            for member, (filtered, *_) in zip(top.members, filterings, strict=True)
+            for member, (filtered, *_) in zip(top.posterior_draws, filterings, strict=True)
         ]
         if batch.carries:
-            Messages(batch, top.depth, filterings)  # for the carry that it leaves
+            LayerOutput(batch, top.depth, filterings)  # for the carry that it leaves
         return self.mixtures(batch, predicted, ahead=True)

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from probgraph._core.atomic import StrPath, destination
+from probgraph._core.atomic import destination
+from probgraph._core.typing import StrPath
 from probgraph.data.graph import TemporalGraph
-from probgraph.inference.layer import Fitted
-from probgraph.io import format as storage
-from probgraph.io import stack as stack_format
+from probgraph.fitting.em import Fitted
+from probgraph.io.format import Saved, read_saved, write_saved
+from probgraph.io.stack import layer_tensors, layers_from
 
 _SECONDS_BETWEEN_SAVES = 1.0
 
@@ -37,19 +38,19 @@ class Checkpoint:
         if path is None:
             return
         ranks, final = graphs[0].ranks, destination(path)
-        self._identity = json.loads(json.dumps([settings, ranks.listed(_digest(graphs))], default=_plain))
+        self._identity = json.loads(json.dumps([settings, ranks.all_gather_object(_digest(graphs))], default=_plain))
         self._path, self._last_save = final if ranks.rank == 0 else None, time.monotonic()
         if final.exists():
-            kind, description, tensors = storage.read(final)
+            kind, description, tensors = read_saved(final)
             if kind != "Checkpoint" or description["identity"] != self._identity:
                 raise ValueError(
                     f"{path} is not a checkpoint of these settings, data and ranks. Remove it, or name another."
                 )
-            layers = stack_format.layers_from(tensors, len(description["progress"]))
+            layers = layers_from(tensors, len(description["progress"]))
             self.layers = [
                 Fitted(layer, *progress) for layer, progress in zip(layers, description["progress"], strict=True)
             ]
-        if len({str(item) for item in ranks.listed([len(layer.history) for layer in self.layers])}) > 1:
+        if len({str(item) for item in ranks.all_gather_object([len(layer.history) for layer in self.layers])}) > 1:
             raise ValueError(
                 f"The ranks do not all see the same {path}. Put the checkpoint in a folder that they share."
             )
@@ -58,8 +59,8 @@ class Checkpoint:
         self.layers[fitted.layer.depth :] = [fitted]
         if self._path and (fitted.stop_reason or time.monotonic() - self._last_save > _SECONDS_BETWEEN_SAVES):
             description = {"identity": self._identity, "progress": [item[1:] for item in self.layers]}
-            tensors = stack_format.layer_tensors([item.layer for item in self.layers])
-            storage.write(self._path, storage.Saved("Checkpoint", description, tensors))
+            tensors = layer_tensors([item.layer for item in self.layers])
+            write_saved(self._path, Saved("Checkpoint", description, tensors))
             self._last_save = time.monotonic()
 
 

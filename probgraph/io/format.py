@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import safetensors
 import safetensors.torch
 
-from probgraph._core.atomic import StrPath, replace_atomically
-from probgraph._core.tensors import Tensors
+from probgraph._core.atomic import replace_atomically
+from probgraph._core.typing import StrPath, Tensors
 
 FORMAT_VERSION = 1
 
@@ -20,7 +20,7 @@ class Saved(NamedTuple):
     tensors: Tensors
 
 
-def settings(saved: dict[str, Any]) -> dict[str, Any]:
+def restore_settings(saved: dict[str, Any]) -> dict[str, Any]:
     """An estimator's saved settings, with the tuples that JSON made into lists."""
     return {name: tuple(value) if isinstance(value, list) else value for name, value in saved.items()}
 
@@ -33,7 +33,7 @@ def _checksum(kind: str, description: str, tensors: Tensors) -> str:
     return digest.hexdigest()
 
 
-def write(path: StrPath, saved: Saved) -> None:
+def write_saved(path: StrPath, saved: Saved) -> None:
     tensors = {name: value.cpu().contiguous().clone() for name, value in saved.tensors.items()}
     description = json.dumps(saved.description, default=lambda scalar: scalar.tolist())
     metadata = {
@@ -47,7 +47,7 @@ def write(path: StrPath, saved: Saved) -> None:
         partial.write_bytes(safetensors.torch.save(tensors, metadata))
 
 
-def read(path: StrPath) -> Saved:
+def read_saved(path: StrPath) -> Saved:
     if not Path(path).expanduser().is_file():
         raise FileNotFoundError(f"There is no file {path}.")
     try:

@@ -1,28 +1,13 @@
 """Conversion between (time, node, width) arrays and the kernels' [rows, width, LANES] layout."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from probgraph._core.memory import allocate
 from probgraph.kernels.contract import LANES
-
-
-def aligned_empty(shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
-    """`np.empty` starting on a cache line, so that no vector load straddles two."""
-    memory = np.empty(math.prod(shape) * dtype.itemsize + 64, np.uint8)
-    return np.ndarray(shape, dtype, memory.data, -memory.ctypes.data % 64)
-
-
-def allocate(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
-    """`torch.empty`, but on the CPU through NumPy, whose huge pages make the first write far cheaper."""
-    if device.type != "cpu" or math.prod(shape) < 1 << 18:
-        return torch.empty(shape, dtype=dtype, device=device)
-    return torch.from_numpy(aligned_empty(shape, torch.empty(0, dtype=dtype).numpy().dtype))
 
 
 class Tiling:

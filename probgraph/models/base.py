@@ -11,19 +11,28 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from probgraph._core.atomic import StrPath
-from probgraph._core.validation import levels, one_of, whole_number
-from probgraph.data.edges import Array
+from probgraph._core.memory import require_memory
+from probgraph._core.typing import Array, StrPath
+from probgraph._core.validation import check_choice, check_integer, check_quantiles
 from probgraph.data.graph import TemporalGraph
+from probgraph.data.graph_lists import (
+    Graphs,
+    PerGraph,
+    as_graph_list,
+    check_start,
+    require_unsharded,
+    sum_and_count,
+    to_numpy_like,
+)
 from probgraph.data.labels import with_features
 from probgraph.fitting.pruning import state_usage
-from probgraph.inference.chunking import fits, require_memory
-from probgraph.inference.embedding import Recipe, embed, pooled
+from probgraph.inference.chunking import fits
+from probgraph.inference.embedding import EmbeddingSpec, embed, pooled
 from probgraph.inference.layer import Layer
 from probgraph.inference.predictive import Mixture
 from probgraph.inference.stack import Stack
-from probgraph.io import format as storage
-from probgraph.models.running import Graphs, PerGraph, Runner, answer, check_start, listed, sum_and_count, whole
+from probgraph.io.format import Saved, write_saved
+from probgraph.models.running import Runner
 from probgraph.tasks import forecasting
 from probgraph.tasks.anomalies import tail_probabilities
 from probgraph.tasks.forecasting import Forecast, Origin
@@ -31,7 +40,7 @@ from probgraph.tasks.imputation import impute
 from probgraph.tasks.streaming import Stream
 
 
-class Model(Runner):
+class BaseHMM4G(Runner):
     """Methods take one graph or a list, and answer in kind. `layer` picks the layer that answers; -1 is the last.
 
     Results are in the units of the data. Subclasses fit `_stack`, and say how it is saved.
@@ -44,17 +53,17 @@ class Model(Runner):
     def fit(self, graphs: Graphs, y: None = None) -> Self:
         raise NotImplementedError
 
-    def to_saved(self) -> storage.Saved:
+    def _to_saved(self) -> Saved:
         raise NotImplementedError
 
     def save(self, path: StrPath) -> None:
         """Write the fitted model as one safetensors file, which `probgraph.load` opens."""
-        storage.write(path, self.to_saved())
+        write_saved(path, self._to_saved())
 
     @property
     def features_(self) -> pd.Index:
         """The features' labels, in the order of every result."""
-        return self._up_to().preparation.features
+        return self._up_to().preprocessor.features
 
     @property
     def initial_(self) -> list[Array]:
@@ -74,7 +83,7 @@ class Model(Runner):
     @property
     def regressors_(self) -> list[str]:
         """What an autoregressive emission's `coefficients` multiply, in order, all standardised."""
-        past = self._up_to().preparation.past
+        past = self._up_to().preprocessor.past
         return past.names if past else []
 
     def transform(self, graphs: Graphs, pool: str | None = None) -> PerGraph:
@@ -84,23 +93,27 @@ class Model(Runner):
         sum of the in-neighbours'. `memory` averages follow. `pool` "mean" or "last", over a node's present
         steps, gives [N, D].
         """
-        one_of("pool", pool, (None, "mean", "last"))
-        stack, recipe, items = self._up_to(), Recipe.of(self.embedding, self.memory), listed(graphs)
+        check_choice("pool", pool, (None, "mean", "last"))
+        stack, recipe, items = self._up_to(), EmbeddingSpec.of(self.embedding, self.memory), as_graph_list(graphs)
         width = sum(recipe.widths(stack))
         if pool is None:
-            size = sum(graph.present.size for graph in items) * width * stack.preparation.dtype.itemsize
+            size = sum(graph.present.size for graph in items) * width * stack.preprocessor.dtype.itemsize
             require_memory(
                 size, "These embeddings", "Take them a few steps at a time from iter_transform, or pool them."
             )
             on_device = width * (self._device().type != "cpu")  # on the CPU, the result is not working memory
-            return answer(graphs, self._over_time(graphs, lambda batch: embed(stack, batch, recipe)[0], on_device))
+            return to_numpy_like(
+                graphs, self._over_time(graphs, lambda batch: embed(stack, batch, recipe)[0], on_device)
+            )
         if fits(items, self._room()):
-            return answer(graphs, embed(stack, self._batch(graphs), recipe, pool)[0])
-        return answer(graphs, (pooled(stack, (run.batch for run in self._runs(item)), recipe, pool) for item in items))
+            return to_numpy_like(graphs, embed(stack, self._batch(graphs), recipe, pool)[0])
+        return to_numpy_like(
+            graphs, (pooled(stack, (run.batch for run in self._runs(item)), recipe, pool) for item in items)
+        )
 
     def iter_transform(self, graph: TemporalGraph) -> Iterator[tuple[TemporalGraph, Array]]:
         """`transform` in bounded memory: consecutive slices of the graph, each with its rows of the embedding."""
-        stack, recipe = self._up_to(), Recipe.of(self.embedding, self.memory)
+        stack, recipe = self._up_to(), EmbeddingSpec.of(self.embedding, self.memory)
         for start, batch in self._runs(graph, sum(recipe.widths(stack))):
             (rows,), _ = embed(stack, batch, recipe)
             yield graph[start : start + len(rows)], rows.cpu().numpy()
@@ -111,25 +124,25 @@ class Model(Runner):
     def filter(self, graphs: Graphs, layer: int = -1) -> PerGraph:
         """[T, N, C]: P(state at t | steps up to t). All zeros before a node's first appearance."""
         stack = self._up_to(layer)
-        return answer(
+        return to_numpy_like(
             graphs, self._over_time(graphs, lambda batch: batch.tiling.unpack_all(stack.filter(batch).filtered))
         )
 
     def smooth(self, graphs: Graphs, layer: int = -1) -> PerGraph:
         """[T, N, C]: P(state at t | all of the node's steps and contexts). This sees the future."""
         stack, batch = self._up_to(layer), self._batch(graphs)
-        mean = reduce(Tensor.add_, stack.smooth(batch)).div_(len(stack.layers[-1].members))
-        return answer(graphs, batch.tiling.unpack_all(mean))
+        mean = reduce(Tensor.add_, stack.smooth(batch)).div_(len(stack.layers[-1].posterior_draws))
+        return to_numpy_like(graphs, batch.tiling.unpack_all(mean))
 
     def decode(self, graphs: Graphs, layer: int = -1) -> PerGraph:
         """[T, N]: each node's likeliest path of states (Viterbi); -1 before it appears. This sees the future."""
         batch = self._batch(graphs)
         paths = batch.tiling.unpack_all(self._up_to(layer).decode(batch)[:, None])
-        return answer(graphs, (path[..., 0].long() for path in paths))
+        return to_numpy_like(graphs, (path[..., 0].long() for path in paths))
 
     def score_samples(self, graphs: Graphs, layer: int = -1) -> PerGraph:
         """[T, N]: log p(x[t, u] | all earlier steps); NaN where nothing was observed."""
-        return answer(graphs, self._log_densities(self._density("score_samples", layer), graphs))
+        return to_numpy_like(graphs, self._log_densities(self._density("score_samples", layer), graphs))
 
     def score(self, graphs: Graphs, start: int = 0, layer: int = -1) -> float:
         """The mean of `score_samples` from position `start` on, given all the steps before it."""
@@ -137,7 +150,7 @@ class Model(Runner):
 
     def conditional_log_densities(self, graphs: Graphs, layer: int = -1) -> PerGraph:
         """[T, N]: the terms of `pseudo_log_likelihood`."""
-        return answer(graphs, self._log_densities(self._up_to(layer), graphs))
+        return to_numpy_like(graphs, self._log_densities(self._up_to(layer), graphs))
 
     def pseudo_log_likelihood(self, graphs: Graphs, start: int = 0, layer: int = -1) -> float:
         """The mean of log p(x[t, u] | the node's own past and contexts) from position `start` on.
@@ -164,25 +177,25 @@ class Model(Runner):
         States are removed one by one, the least missed first, and the rest refitted by EM. `loss` is the fall in
         log-likelihood per observed node-step at a state's removal. The `needed` ones remain where BIC is least.
         """
-        stack, batch = self._up_to(layer), self._batch(whole(graphs, "state_usage"))
+        stack, batch = self._up_to(layer), self._batch(require_unsharded(graphs, "state_usage"))
         return state_usage(stack.layers[-1], batch, stack.context(batch))
 
     def predict(self, graphs: Graphs, layer: int = -1) -> PerGraph:
         """[T, N, F]: row t is the mean of x[t + 1] given steps up to t, should the node be present then."""
-        return answer(graphs, self._predicted(self._density("predict", layer), graphs, Mixture.mean))
+        return to_numpy_like(graphs, self._predicted(self._density("predict", layer), graphs, Mixture.mean))
 
     def predict_quantile(self, graphs: Graphs, q: float | Sequence[float], layer: int = -1) -> PerGraph:
         """As `predict`, but the exact quantile `q`: [T, N, F], or [Q, T, N, F] for several levels."""
-        wanted, stack = levels(q), self._density("predict_quantile", layer)
+        wanted, stack = check_quantiles(q), self._density("predict_quantile", layer)
         results = zip(
             *(self._predicted(stack, graphs, partial(Mixture.quantile, level=level)) for level in wanted), strict=True
         )
-        return answer(graphs, (torch.stack(result) if np.ndim(q) else result[0] for result in results))
+        return to_numpy_like(graphs, (torch.stack(result) if np.ndim(q) else result[0] for result in results))
 
     def crps_samples(self, graphs: Graphs, layer: int = -1) -> PerGraph:
         """[T, N, F]: the terms of `crps`; NaN where nothing was observed."""
         stack, batch = self._density("crps_samples", layer), self._batch(graphs)
-        return answer(graphs, stack.crps(batch, [0] * len(batch.graphs)))
+        return to_numpy_like(graphs, stack.crps(batch, [0] * len(batch.graphs)))
 
     def crps(self, graphs: Graphs, start: int = 0, layer: int = -1) -> float:
         """The mean continuous ranked probability score of one-step forecasts of the steps from `start` on.
@@ -201,11 +214,11 @@ class Model(Runner):
         fall below p.
         """
         stack, batch = self._density("anomalies", layer), self._batch(graphs)
-        mixtures, top = stack.expected(batch)
+        mixtures, top = stack.one_step_predictive(batch)
         columns = batch.graphs, batch.log_densities(top.log_density), mixtures
         tables = [
             _anomaly_table(graph, density, tail_probabilities(mixture, prepared))
-            for graph, prepared, density, mixture in zip(listed(graphs), *columns, strict=True)
+            for graph, prepared, density, mixture in zip(as_graph_list(graphs), *columns, strict=True)
         ]
         return tables[0] if isinstance(graphs, TemporalGraph) else tables
 
@@ -216,14 +229,14 @@ class Model(Runner):
         step, which is learned from the graph's own observed values. A category is the likeliest one.
         """
         stack, results = self._up_to(layer), []
-        for graph in whole(graphs, "impute"):
+        for graph in require_unsharded(graphs, "impute"):
             x = with_features(graph, self.features_).x
             wanted = np.isnan(x) & graph.present[..., None]
             prepared = stack.prepare(graph, self._device())
             results.append(
                 torch.tensor(np.where(wanted, impute(stack, prepared).cpu().numpy() if wanted.any() else 0, x))
             )
-        return answer(graphs, results)
+        return to_numpy_like(graphs, results)
 
     def forecast(
         self,
@@ -242,10 +255,10 @@ class Model(Runner):
         ones hold. A node absent at the last step sends nothing, and is forecast as if it returned.
         """
         stack = self._density("forecast", layer)
-        whole_number("horizon", horizon, 1)
+        check_integer("horizon", horizon, 1)
         results = []
-        for graph in whole(graphs, "forecast"):
-            size = 16 * horizon * whole_number("n_samples", n_samples, 1) * graph.x[0].size
+        for graph in require_unsharded(graphs, "forecast"):
+            size = 16 * horizon * check_integer("n_samples", n_samples, 1) * graph.x[0].size
             require_memory(size, "These paths", "Lower n_samples or the horizon.")
             for _, batch in self._runs(graph):
                 origin = Origin.after(stack, batch)
@@ -265,18 +278,22 @@ class Model(Runner):
     ) -> TemporalGraph:
         """Draw a new graph on the given edges. With scale="node", the labels `nodes` select the scales."""
         stack = self._density("sample", layer)
-        labels = TemporalGraph(np.zeros((1, whole_number("n_nodes", n_nodes, 1))), nodes=nodes).nodes
-        whole_number("n_steps", n_steps, 1)
+        labels = TemporalGraph(np.zeros((1, check_integer("n_nodes", n_nodes, 1))), nodes=nodes).nodes
+        check_integer("n_steps", n_steps, 1)
         return forecasting.simulate(stack, edges, weights, labels, n_steps, random_state, self._device())
 
     def stream(self, graph: TemporalGraph | None = None) -> Stream:
         """Go on from the end of `graph`, or from nothing, one step at a time."""
-        stack, recipe = self._up_to(), Recipe.of(self.embedding, self.memory)
-        past = (run.batch for item in ([] if graph is None else whole(graph, "stream")) for run in self._runs(item))
+        stack, recipe = self._up_to(), EmbeddingSpec.of(self.embedding, self.memory)
+        past = (
+            run.batch
+            for item in ([] if graph is None else require_unsharded(graph, "stream"))
+            for run in self._runs(item)
+        )
         return Stream.begin(stack, recipe, self._device(), past, pd.Index([]) if graph is None else graph.nodes)
 
     def _emission(self, layer: Layer) -> dict[str, Array]:
-        family, scaling = self._stack.preparation.family, self._stack.preparation.scaling
+        family, scaling = self._stack.preprocessor.family, self._stack.preprocessor.scaling
         described = family.describe(layer.emission, scaling.centre[-1], scaling.spread[-1])
         return {name: value.numpy().copy() for name, value in described.items()}
 

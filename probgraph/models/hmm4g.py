@@ -8,33 +8,34 @@ from typing import Any, Self
 import numpy as np
 import torch
 
-from probgraph._core.atomic import StrPath
+from probgraph._core.devices import DTYPES, choose_device
 from probgraph._core.progress import Report, bars
-from probgraph._core.tensors import DTYPES, choose_device
-from probgraph._core.validation import number_between, numbers_between, one_of, seeded, whole_number
+from probgraph._core.typing import StrPath
+from probgraph._core.validation import check_choice, check_integer, check_number, check_numbers, seeded_generator
 from probgraph.data.graph import TemporalGraph
+from probgraph.data.graph_lists import Graphs, as_graph_list
 from probgraph.emissions import Emission
 from probgraph.emissions.registry import NAMES, built_in
+from probgraph.fitting.em import Fitted, LayerData, Schedule, fit_layer, start_layer
 from probgraph.fitting.sources import InBlocks, InMemory
 from probgraph.inference.chunking import capacity, fits, working_bytes
-from probgraph.inference.embedding import Recipe
-from probgraph.inference.layer import Fitted, LayerData, Schedule, fit_layer, start_layer
-from probgraph.inference.preprocessor import Preparation
+from probgraph.inference.embedding import EmbeddingSpec
+from probgraph.inference.preprocessor import Preprocessor
 from probgraph.inference.stack import Stack
-from probgraph.io import format as storage
-from probgraph.io import stack as stack_format
 from probgraph.io.checkpoints import Checkpoint
+from probgraph.io.format import Saved, restore_settings
+from probgraph.io.stack import describe_stack, rebuild_stack
 from probgraph.kernels.contract import MAX_STATES
-from probgraph.models.base import Model
-from probgraph.models.running import Graphs, listed
-from probgraph.preprocessing.regressors import Past, seasons_of
+from probgraph.models.base import BaseHMM4G
+from probgraph.preprocessing.regressors import Past
+from probgraph.preprocessing.seasonality import seasons_of
 
 _MOST_LAGS = 100
 _NOT_IN_THE_FIT = ("embedding", "memory", "device", "max_gigabytes", "verbose")
 
 
 @dataclass(eq=False, repr=False)
-class HMM4G(Model):
+class HMM4G(BaseHMM4G):
     """A stack of input-output hidden Markov models on a temporal graph, fitted without labels.
 
     Layer 0 is an HMM that all nodes share. Each later layer lets the neighbours' states in the layer
@@ -98,33 +99,33 @@ class HMM4G(Model):
     verbose: bool | None = None
 
     def _check_settings(self) -> None:
-        whole_number("n_states", self.n_states, 1, MAX_STATES)
-        whole_number("n_layers", self.n_layers, 1)
-        whole_number("max_iter", self.max_iter, 1)
+        check_integer("n_states", self.n_states, 1, MAX_STATES)
+        check_integer("n_layers", self.n_layers, 1)
+        check_integer("max_iter", self.max_iter, 1)
         if self.tol != 0:
-            number_between("tol", self.tol, 0)
-        one_of("context", self.context, ("lagged", "concurrent"))
-        one_of("use_weights", self.use_weights, (True, False))
-        one_of("scale", self.scale, ("pooled", "node"))
-        Recipe.of(self.embedding, self.memory)
+            check_number("tol", self.tol, 0)
+        check_choice("context", self.context, ("lagged", "concurrent"))
+        check_choice("use_weights", self.use_weights, (True, False))
+        check_choice("scale", self.scale, ("pooled", "node"))
+        EmbeddingSpec.of(self.embedding, self.memory)
         # Below these, probabilities and squared distances leave the range in which float32 is exact.
-        number_between("pseudocount", self.pseudocount, 1e-13)
-        number_between("min_variance", self.min_variance, 1e-11)
-        one_of("dtype", self.dtype, DTYPES)
+        check_number("pseudocount", self.pseudocount, 1e-13)
+        check_number("min_variance", self.min_variance, 1e-11)
+        check_choice("dtype", self.dtype, DTYPES)
 
     def _past(self) -> Past | None:
-        lags, seasons = whole_number("lags", self.lags, 0, _MOST_LAGS), seasons_of(self.season)
+        lags, seasons = check_integer("lags", self.lags, 0, _MOST_LAGS), seasons_of(self.season)
         if not lags and not seasons:
             return None
         if self.emission != "gaussian":
             raise ValueError(f"lags and season need emission='gaussian', not {self.emission!r}.")
-        return Past(lags, numbers_between("decays", self.decays, 0, 1), seasons)
+        return Past(lags, check_numbers("decays", self.decays, 0, 1), seasons)
 
     def _family(self, past: Past | None) -> Emission:
         family: Any = self.emission() if isinstance(self.emission, type) else copy.deepcopy(self.emission)
         if not isinstance(family, Emission):
-            name = one_of("emission", family, NAMES)
-            n_regressors, shrinkage = len(past.names) if past else 0, number_between("shrinkage", self.shrinkage, 0)
+            name = check_choice("emission", family, NAMES)
+            n_regressors, shrinkage = len(past.names) if past else 0, check_number("shrinkage", self.shrinkage, 0)
             family = built_in(name, float(self.pseudocount), float(self.min_variance), n_regressors, shrinkage)
         if self.scale == "node" and not family.standardised:
             raise ValueError(f"scale='node' needs a Gaussian emission: {type(family).__name__} does not scale values.")
@@ -136,18 +137,23 @@ class HMM4G(Model):
         With `checkpoint`, progress is kept in that file, and a fit that finds it there goes on from it.
         """
         self._check_settings()
-        items, past, dtype, rng = listed(graphs), self._past(), DTYPES[self.dtype], seeded(self.random_state)
+        items, past, dtype, rng = (
+            as_graph_list(graphs),
+            self._past(),
+            DTYPES[self.dtype],
+            seeded_generator(self.random_state),
+        )
         device, lagged = choose_device(self.device, dtype), self.context == "lagged"
         room = self._training_room(items, device, len(past.names) if past else 0)
         settings = {name: value for name, value in self.get_params(deep=False).items() if name not in _NOT_IN_THE_FIT}
         progress = Checkpoint(checkpoint, settings, items)
-        rules, sample = Preparation.learn(
+        preprocessor, sample = Preprocessor.learn(
             items, self._family(past), self.scale == "node", past, self.use_weights, dtype, device, room
         )
         source = (
-            InMemory(items, rules, lagged, device)
+            InMemory(items, preprocessor, lagged, device)
             if fits(items, room)
-            else InBlocks(items, rules, lagged, device, room)
+            else InBlocks(items, preprocessor, lagged, device, room)
         )
         schedule, titles = (
             Schedule(self.max_iter, self.tol, self.pseudocount),
@@ -161,14 +167,14 @@ class HMM4G(Model):
 
             for depth in range(self.n_layers):
                 # Drawn even for a finished layer, so that the later ones start as they would have.
-                fresh, own_rng = start_layer(depth, rules.family, sample, self.n_states, rng), rng.spawn(1)[0]
+                fresh, own_rng = start_layer(depth, preprocessor.family, sample, self.n_states, rng), rng.spawn(1)[0]
                 start = progress.layers[depth] if depth < len(progress.layers) else Fitted(fresh, [], "")
                 if not start.stop_reason:
                     data = source.for_layer([item.layer for item in progress.layers[:depth]], self.n_states)
                     watch(self._refine(fit_layer(start, data, schedule, watch), data, own_rng, report))
                     del data  # free its contexts before the next are made
         fitted = progress.layers
-        self._stack = Stack(rules, lagged, [item.layer for item in fitted])
+        self._stack = Stack(preprocessor, lagged, [item.layer for item in fitted])
         self.history_, self.stop_reasons_ = [item.history for item in fitted], [item.stop_reason for item in fitted]
         self._fitted_with = self.get_params(deep=False)
         return self
@@ -183,19 +189,19 @@ class HMM4G(Model):
         """What becomes of EM's layer before the next is built on it."""
         return fitted
 
-    def to_saved(self) -> storage.Saved:
-        description, tensors = stack_format.describe(self._up_to())
+    def _to_saved(self) -> Saved:
+        description, tensors = describe_stack(self._up_to())
         settings = self._saved_settings()
         settings["emission"] = settings["emission"] if isinstance(settings["emission"], str) else None
         record = {"settings": settings, "history": self.history_, "stop_reasons": self.stop_reasons_}
-        return storage.Saved(self._KIND, description | record, tensors)
+        return Saved(self._KIND, description | record, tensors)
 
     @classmethod
-    def from_saved(cls, saved: storage.Saved, device: str, emission: Emission | None) -> Self:
+    def _from_saved(cls, saved: Saved, device: str, emission: Emission | None) -> Self:
         _, description, tensors = saved
-        settings = storage.settings(description["settings"])
+        settings = restore_settings(description["settings"])
         model = cls(**settings).set_params(device=device, emission=settings["emission"] or emission)
-        model._stack = stack_format.rebuild(description, tensors, emission)
+        model._stack = rebuild_stack(description, tensors, emission)
         model._fitted_with = model.get_params(deep=False)
         model.history_, model.stop_reasons_ = description["history"], description["stop_reasons"]
         return model

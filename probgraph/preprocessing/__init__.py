@@ -1,0 +1,1 @@
+"""Arithmetic on [T, N, F] arrays that the models, the networks and the baselines share."""

@@ -9,10 +9,10 @@ from scipy.sparse import csr_array
 from torch import Tensor
 from torch.nn.functional import embedding_bag
 
-from probgraph._core.collectives import ALONE, Halo, Ranks
-from probgraph._core.tensors import sorting_order, to_tensor
+from probgraph._core.collectives import ALONE, Halo, ProcessGroup
+from probgraph._core.memory import allocate
+from probgraph._core.tensors import is_observed, sorting_order, to_tensor
 from probgraph.data.edges import Edges
-from probgraph.kernels.tiling import allocate
 
 _BLOCK = 1 << 20  # values per CPU call; see `allocate` for why torch should not make large arrays
 
@@ -23,7 +23,7 @@ class Neighbours:
     n_nodes: int
     use_weights: bool
     device: torch.device
-    ranks: Ranks = ALONE  # with several, senders are numbered through all of them
+    ranks: ProcessGroup = ALONE  # with several, senders are numbered through all of them
 
     @property
     def has_weights(self) -> bool:
@@ -83,7 +83,7 @@ class Neighbours:
 
     def mean(self, x: Tensor) -> Tensor:
         """The weighted mean of the neighbours' values that are not NaN; NaN if there is none."""
-        total, weight = self.sum(torch.cat([x.nan_to_num(0), x == x], 2), weighted=True).chunk(2, 2)
+        total, weight = self.sum(torch.cat([x.nan_to_num(0), is_observed(x)], 2), weighted=True).chunk(2, 2)
         return total / weight
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from probgraph.kernels.tiling import allocate
+from probgraph._core.memory import allocate
 
 _SHORTEST_STRETCH = 12
 _WIDE = 1024  # values per step

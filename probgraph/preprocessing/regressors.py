@@ -7,24 +7,16 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from probgraph._core.collectives import Ranks
-from probgraph._core.tensors import Tensors
-from probgraph._core.validation import numbers_between
-from probgraph.kernels.tiling import allocate
+from probgraph._core.collectives import ProcessGroup
+from probgraph._core.memory import allocate
+from probgraph._core.tensors import is_observed
+from probgraph._core.typing import Tensors
 from probgraph.preprocessing.aggregation import Neighbours
 from probgraph.preprocessing.moving_averages import decayed_averages, steps_since
 
 NEIGHBOUR_LAGS = 4  # further ones cost time and add little
 _HARMONICS = 3
 _LEVEL_DECAY = 0.95  # of the average that a value fades towards during a gap
-
-
-def seasons_of(season: object) -> list[float]:
-    """The periods in a user's setting."""
-    seasons = numbers_between("season", season, 0)
-    if min(seasons, default=2) < 2:
-        raise ValueError(f"season must be a number of steps of at least 2, not {season!r}.")
-    return seasons
 
 
 @dataclass(frozen=True)
@@ -49,14 +41,14 @@ class Past:
         periods = [season / harmonic for season in self.seasons for harmonic in range(1, _HARMONICS + 1)]
         return [period for period in periods if period >= 2]
 
-    def learned(self, xs: Iterable[Tensor], ranks: Ranks) -> "Past":
+    def learned(self, xs: Iterable[Tensor], ranks: ProcessGroup) -> "Past":
         """With the rule for gaps fitted to standardised training values, as a first-order autoregression."""
         sums = []
         for x in xs:
-            level = decayed_averages(x, x == x, [_LEVEL_DECAY])[0][1:-1, :, 0]
+            level = decayed_averages(x, is_observed(x), [_LEVEL_DECAY])[0][1:-1, :, 0]
             now, later = x[:-1] - level + 0 * x[1:], x[1:] - level + 0 * x[:-1]
             sums.append(torch.stack([term.nansum((0, 1)) for term in (now * now, now * later, later**2, now * 0 + 1)]))
-        before, cross, after, count = ranks.total([torch.stack(sums).sum(0)])[0]
+        before, cross, after, count = ranks.all_reduce([torch.stack(sums).sum(0)])[0]
         persistence = (cross / before).nan_to_num(0).clamp(-0.99, 0.99)
         one_step_variance = ((after - 2 * persistence * cross + persistence**2 * before) / count).nan_to_num(1)
         first_stretch = one_step_variance.clamp(1e-8, 1).rsqrt()
@@ -79,7 +71,7 @@ class Past:
         return {"regressors": regressors, "stretch": stretch}, after
 
     def _write_lags(self, out: Tensor, x: Tensor, neighbours: Neighbours, before: Tensors) -> tuple[Tensor, Tensors]:
-        seen = x == x
+        seen = is_observed(x)
         own, own_count = decayed_averages(
             x, seen, [0, _LEVEL_DECAY, *self.decays], before.get("own"), before.get("own_count")
         )
@@ -93,7 +85,7 @@ class Past:
         mean = neighbours.mean(x)
         mean = torch.where(mean.isnan(), filled, mean)
         around, around_count = decayed_averages(
-            mean, mean == mean, self.decays, before.get("around"), before.get("around_count")
+            mean, is_observed(mean), self.decays, before.get("around"), before.get("around_count")
         )
 
         recent = x.new_full((self.lags, *x.shape[1:], 2), torch.nan)
@@ -114,5 +106,5 @@ class Past:
         recent = series[-self.lags :].transpose(0, 1)
         last_rows = {"own": own, "own_count": own_count, "gap": gap, "around": around, "around_count": around_count}
         after = {name: rows[-1].clone() for name, rows in last_rows.items()}
-        after |= {"recent": recent.nan_to_num(0), "recent_known": recent == recent}
+        after |= {"recent": recent.nan_to_num(0), "recent_known": is_observed(recent)}
         return torch.where(known, stretch, x.new_tensor(self.first_stretch)), after

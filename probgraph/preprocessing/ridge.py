@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from probgraph.data.edges import Array
+from probgraph._core.typing import Array
 
 PENALTIES = tuple(10.0 ** np.arange(-3, 6.5, 0.5))
 _BLOCK_ROWS = 4096

@@ -7,9 +7,10 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from probgraph._core.collectives import ALONE, Ranks
+from probgraph._core.collectives import ALONE, ProcessGroup
+from probgraph._core.memory import allocate
+from probgraph._core.tensors import is_observed
 from probgraph.data.labels import storable
-from probgraph.kernels.tiling import allocate
 
 _FEWEST_VALUES = 5  # that a node needs for a scale of its own
 
@@ -26,10 +27,10 @@ class Scaling:
         return cls(zeros, zeros + 1, pd.Index([]))
 
     @classmethod
-    def learn(cls, xs: Iterable[Tensor], nodes: Sequence[pd.Index] | None, ranks: Ranks = ALONE) -> "Scaling":
+    def learn(cls, xs: Iterable[Tensor], nodes: Sequence[pd.Index] | None, ranks: ProcessGroup = ALONE) -> "Scaling":
         """From blocks of nodes [T, N, F]. With `nodes`, their labels, each label gets its own scale."""
         own = torch.cat([torch.stack(_node_moments(x), 1).cpu() for x in xs])
-        count, centre, squares = _pooled(ranks.joined(torch.stack(_pooled(own), 1)))
+        count, centre, squares = _pooled(ranks.all_gather(torch.stack(_pooled(own), 1)))
         if not (spread := _spread(count, centre, squares)).isfinite().all():
             feature = int(spread[0].isfinite().long().argmin())
             raise ValueError(f"Feature {feature} has values too large to square. Rescale it.")
@@ -39,9 +40,9 @@ class Scaling:
             return cls(centre, spread, pd.Index([]))
         names = storable(nodes[0].append(list(nodes[1:])))
         if ranks:
-            names = pd.Index([label for part in ranks.listed(names.tolist()) for label in part])
+            names = pd.Index([label for part in ranks.all_gather_object(names.tolist()) for label in part])
         groups, labels = names.factorize()
-        moments = _merge(ranks.joined(own), torch.tensor(groups))
+        moments = _merge(ranks.all_gather(own), torch.tensor(groups))
         enough, own_spread = moments[0] >= _FEWEST_VALUES, _spread(*moments)
         own_centre = torch.where(enough, moments[1], centre)
         own_spread = torch.where(enough & (own_spread > 0), own_spread, spread)
@@ -56,7 +57,7 @@ class Scaling:
 
 
 def _node_moments(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    counts = (x == x).sum(0, dtype=torch.int32).double()
+    counts = is_observed(x).sum(0, dtype=torch.int32).double()
     means = x.nansum(0) / counts.clamp(min=1)
     return counts, means, torch.sub(x, means, out=allocate(x.shape, x.dtype, x.device)).square_().nansum(0)
 

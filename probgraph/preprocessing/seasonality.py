@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.ndimage import median_filter
 
-from probgraph.data.edges import Array
+from probgraph._core.typing import Array
+from probgraph._core.validation import check_numbers
 
 _FEWEST_CYCLES = 3
 _PADDING = 16  # frequencies tried per one that the length resolves
@@ -27,3 +28,11 @@ def strongest_period(x: Array) -> float | None:
     period = size / int(excess.argmax())
     # A whole number is likelier, if it drifts less than a tenth of a cycle from the estimate over the data.
     return float(round(period) if abs(len(x) / period - len(x) / round(period)) < 0.1 else period)
+
+
+def seasons_of(season: object) -> list[float]:
+    """The periods in a user's setting."""
+    seasons = check_numbers("season", season, 0)
+    if min(seasons, default=2) < 2:
+        raise ValueError(f"season must be a number of steps of at least 2, not {season!r}.")
+    return seasons

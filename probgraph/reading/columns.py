@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from probgraph.reading import parsing as cells
+from probgraph.reading import parsing
 from probgraph.reading.tables import Table
 
 # Earlier groups win. Letter case and punctuation do not count.
@@ -26,7 +26,7 @@ LATITUDE, LONGITUDE = ("lat latitude",), ("lon lng long longitude",)
 
 
 def key(name: object) -> str:
-    return re.sub(r"[\W_]", "", cells.label(name)).lower()
+    return re.sub(r"[\W_]", "", parsing.label(name)).lower()
 
 
 def is_among(name: str, usual: Sequence[str]) -> bool:
@@ -37,7 +37,7 @@ def find(table: Table, option: str, given: object, usual: Sequence[str] = ()) ->
     """The column that was named, or else the one with a usual name."""
     if given is not None:
         for matches in (
-            [c for c in table.columns if c == cells.label(given)],
+            [c for c in table.columns if c == parsing.label(given)],
             [c for c in table.columns if key(c) == key(given)],
         ):
             if len(matches) == 1:
@@ -63,21 +63,21 @@ def holds_dates(texts: Sequence[str] | pd.Series) -> bool:
     distinct = pd.Index(texts, dtype=str).unique().difference([""])[:20]
     if distinct.empty or holds_numbers(distinct):
         return False
-    return any(np.mean(cells.times(distinct, dayfirst).notna()) > 0.5 for dayfirst in (True, False))
+    return any(np.mean(parsing.times(distinct, dayfirst).notna()) > 0.5 for dayfirst in (True, False))
 
 
 def holds_numbers(texts: Sequence[str] | pd.Series | pd.Index) -> bool:
     """Or nothing yet. One number is enough, so that a mistyped cell is reported rather than its column dropped."""
-    filled = [text for text in set(texts) if text not in cells.MISSING]
-    return not filled or any(isinstance(cells.number(text, mark), float) for text in filled for mark in ".,")
+    filled = [text for text in set(texts) if text not in parsing.MISSING]
+    return not filled or any(isinstance(parsing.number(text, mark), float) for text in filled for mark in ".,")
 
 
 def as_labels(column: pd.Series, known: pd.Index | None = None) -> pd.Categorical:
     """In their plain form, or as they are among `known`."""
     codes, distinct = column.factorize()
-    texts = [cells.label(value) for value in distinct]
+    texts = [parsing.label(value) for value in distinct]
     spellings = (
-        dict(zip(texts, cells.plain_labels(texts), strict=True))
+        dict(zip(texts, parsing.plain_labels(texts), strict=True))
         if known is None
         else {str(label): label for label in known}
     )
@@ -95,8 +95,8 @@ def as_times(column: pd.Series, table: Table) -> pd.Index:
         raise ValueError(
             f"Row {column.index[int(codes.argmin())]} of {table.name} has nothing in column {column.name!r}."
         )
-    texts = pd.Index([cells.label(value) for value in distinct], dtype=str)
-    times = cells.times(texts, table.dialect.dayfirst, "date" in key(column.name))
+    texts = pd.Index([parsing.label(value) for value in distinct], dtype=str)
+    times = parsing.times(texts, table.dialect.dayfirst, "date" in key(column.name))
     if times.hasnans:
         row = int(times.isna()[codes].argmax())
         raise ValueError(

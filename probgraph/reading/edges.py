@@ -5,19 +5,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probgraph._core.validation import whole_number
+from probgraph._core.validation import check_integer
 from probgraph.data.coordinates import nearest_edges, on_sphere
 from probgraph.data.frames import edge_arrays, numbers_in
 from probgraph.data.graph import TemporalGraph
-from probgraph.reading import columns
-from probgraph.reading import parsing as cells
+from probgraph.reading import columns, parsing
 from probgraph.reading.tables import Table
 from probgraph.reading.values import Names, named
 
 
 def _share_known(texts: Any, graph: TemporalGraph) -> float:
     return (
-        float(np.mean(pd.Index([cells.label(text) for text in texts]).isin(graph.nodes.astype(str))))
+        float(np.mean(pd.Index([parsing.label(text) for text in texts]).isin(graph.nodes.astype(str))))
         if len(texts)
         else 0.0
     )
@@ -100,7 +99,7 @@ def _from_places(table: Table, graph: TemporalGraph, axes: list[str], count: int
             f"{len(lost)} of the nodes, such as {lost.tolist()[0]!r}, have no coordinates and so no edges."
         )
     pairs = (
-        positions[placed][nearest_edges(points[placed], whole_number("neighbours", count, 1))]
+        positions[placed][nearest_edges(points[placed], check_integer("neighbours", count, 1))]
         if len(placed)
         else np.zeros((2, 0), int)
     )

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probgraph._core.atomic import StrPath
-from probgraph._core.validation import one_of, whole_number
-from probgraph.data.edges import read_edges
+from probgraph._core.typing import StrPath
+from probgraph._core.validation import check_choice, check_integer
+from probgraph.data.edges import check_edges
 from probgraph.data.graph import TemporalGraph
 from probgraph.reading.edges import read_links
 from probgraph.reading.tables import Dialect, Table
@@ -53,7 +53,7 @@ def read(
 
     Whatever is left out is reported as a `ReadingNote` warning.
     """
-    dialect = Dialect(encoding, one_of("decimal", decimal, (None, ".", ",")), dayfirst)
+    dialect = Dialect(encoding, check_choice("decimal", decimal, (None, ".", ",")), dayfirst)
     if edges is None and (source or target or weight or coordinates):
         raise ValueError("source=, target=, weight= and coordinates= name columns of a table given as edges=.")
     graph = read_values(Table(values, "values", dialect), time, node, features, targets)
@@ -61,10 +61,10 @@ def read(
         links = read_links(
             Table(edges, "edges", dialect), graph, time, source, target, weight, coordinates, neighbours, directed
         )
-        graph.flat_edges = read_edges(links["edges"], links["weights"], graph.n_steps, graph.n_nodes)
+        graph.flat_edges = check_edges(links["edges"], links["weights"], graph.n_steps, graph.n_nodes)
     for note in dialect.notes:
         warnings.warn(note, ReadingNote, stacklevel=2)
-    return graph if max_gap is None else _split(graph, whole_number("max_gap", max_gap, 0))
+    return graph if max_gap is None else _split(graph, check_integer("max_gap", max_gap, 0))
 
 
 def _split(graph: TemporalGraph, max_gap: int) -> list[TemporalGraph]:

@@ -13,8 +13,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from probgraph._core.atomic import StrPath
-from probgraph.reading import parsing as cells
+from probgraph._core.typing import StrPath
+from probgraph.reading import parsing
 
 _SAMPLE_CHARACTERS = 200_000
 _FEWEST_LINES = 30
@@ -51,14 +51,14 @@ class Table:
             self._look()
         else:
             self._frame = self._frame.set_axis(self._named(list(self._frame.columns)), axis=1)
-            self.sample = self._frame.head(200).astype(object).fillna("").map(cells.label)
+            self.sample = self._frame.head(200).astype(object).fillna("").map(parsing.label)
 
     @property
     def columns(self) -> list[str]:
         return list(self.sample.columns)
 
     def _named(self, header: list[Any]) -> list[str]:
-        names = [cells.label(name) or f"column {position + 1}" for position, name in enumerate(header)]
+        names = [parsing.label(name) or f"column {position + 1}" for position, name in enumerate(header)]
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise ValueError(f"{self.name} has the column {repeated[0]!r} more than once.")
         return names
@@ -95,7 +95,7 @@ class Table:
         self._width = max(width, len(rows[self._header]))
         for position, row in enumerate(rows[: self._header]):
             if len(filled[position]) > 2 and any(
-                isinstance(cells.number(cell, "."), float) for cell in row[1:] if cell
+                isinstance(parsing.number(cell, "."), float) for cell in row[1:] if cell
             ):
                 raise ValueError(
                     f"Row {position + 1} of {self.name} has values, but no row above it names every column."
@@ -121,14 +121,14 @@ class Table:
     def load(self, labels: Collection[str], numbers: Collection[str]) -> pd.DataFrame:
         """Those columns. A cell that is no number stays as it was."""
         sampled = pd.unique(self.sample[list(numbers)].to_numpy().ravel())
-        marks, disputed = ([self.dialect.decimal], None) if self.dialect.decimal else cells.decimal_marks(sampled)
+        marks, disputed = ([self.dialect.decimal], None) if self.dialect.decimal else parsing.decimal_marks(sampled)
         if len(marks) > 1 and "," not in (disputed or "") and (self._frame is not None or self._separator != ";"):
             marks = ["."]
         frame = self._read(numbers, marks) if self._frame is None else self._frame
         frame = frame[[*labels, *numbers]]
         texts = {name: frame[name].astype("category") for name in numbers if frame[name].dtype.kind == "O"}
         if len(marks) > 1:
-            marks, disputed = cells.decimal_marks(
+            marks, disputed = parsing.decimal_marks(
                 str(text) for column in texts.values() for text in column.cat.categories
             )
             if len(marks) > 1 and disputed:
@@ -137,7 +137,9 @@ class Table:
                 )
         changed = {}
         for name, column in texts.items():
-            values = [cells.number(text, marks[0]) if isinstance(text, str) else text for text in column.cat.categories]
+            values = [
+                parsing.number(text, marks[0]) if isinstance(text, str) else text for text in column.cat.categories
+            ]
             changed[name] = pd.Series([*values, np.nan]).to_numpy()[column.cat.codes]
         frame = pd.DataFrame(
             {name: changed.get(name, frame[name]) for name in [*labels, *numbers]}, frame.index, copy=False
@@ -153,7 +155,7 @@ class Table:
             "names": [*self._names, _BEYOND],
             "skiprows": self._first_row,
             "decimal": marks[0],
-            "na_values": {name: cells.MISSING if name in numbers else [""] for name in [*self._names, _BEYOND]},
+            "na_values": {name: parsing.MISSING if name in numbers else [""] for name in [*self._names, _BEYOND]},
         }
         fixed: dict[str, Any] = {"keep_default_na": False, "skip_blank_lines": False, "skipinitialspace": True}
         texts = dict.fromkeys(options["names"], object)  # as categories, pandas would turn 007 into 7

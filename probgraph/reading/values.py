@@ -6,8 +6,7 @@ from typing import Any
 import pandas as pd
 
 from probgraph.data.graph import TemporalGraph
-from probgraph.reading import columns
-from probgraph.reading import parsing as cells
+from probgraph.reading import columns, parsing
 from probgraph.reading.tables import Table
 
 Names = str | Sequence[str] | None
@@ -113,5 +112,5 @@ def read_values(table: Table, time: str | None, node: str | None, features: Name
     options: dict[str, Any] = {"time": clock[0], "node": node, "features": inputs, "targets": outputs}
     graph = TemporalGraph.from_frames(frame, **options)
     if node is None:
-        graph.nodes = pd.Index(cells.plain_labels(inputs))
+        graph.nodes = pd.Index(parsing.plain_labels(inputs))
     return graph

@@ -1,0 +1,1 @@
+"""What a fitted stack is used for."""

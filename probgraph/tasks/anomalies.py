@@ -5,10 +5,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from probgraph._core.tensors import Tensors
+from probgraph._core.tensors import is_observed
+from probgraph._core.typing import Tensors
 from probgraph.emissions.base import Emission, log_terms
 from probgraph.inference.predictive import Mixture
-from probgraph.inference.preprocessor import Prepared
+from probgraph.inference.preprocessor import PreparedGraph
 
 
 def _tails_and_cells(family: Emission, parameters: Tensors, weights: Tensor, x: Tensor, resolution: Tensor) -> Tensor:
@@ -34,7 +35,7 @@ def _resolution(x: Tensor) -> Tensor:
     return changes.masked_fill_(~(changes > 0), torch.inf).amin(1, keepdim=True).cummin(0).values
 
 
-def tail_probabilities(predicted: Mixture, graph: Prepared) -> Tensor:
+def tail_probabilities(predicted: Mixture, graph: PreparedGraph) -> Tensor:
     """[T, N]: uniform on (0, 1) where the model is right, and conservative for discrete values."""
     x, family = graph.x, predicted.family
     resolution = (_resolution(graph.in_user_units(x)) / graph.spread).expand_as(x)
@@ -46,7 +47,7 @@ def tail_probabilities(predicted: Mixture, graph: Prepared) -> Tensor:
     # Some nodes round more coarsely than the finest, so a repeat is at least as likely as runs have been so far.
     beginnings, chances = (
         (flags.sum(1, keepdim=True).cumsum(0) - flags.sum(1, keepdim=True)).double()
-        for flags in (repeats & repeats.diff(dim=0, prepend=repeats[:1]), changes == changes)
+        for flags in (repeats & repeats.diff(dim=0, prepend=repeats[:1]), is_observed(changes))
     )
     cell = cell if family.discrete else cell.maximum(beginnings / (chances + 1))
     evidence = torch.where(repeats, -cell.nan_to_num(1).clamp(min=1e-300).log(), 0).cumsum(0)
@@ -55,4 +56,4 @@ def tail_probabilities(predicted: Mixture, graph: Prepared) -> Tensor:
     log_tail = torch.minimum(tail.log(), -run / 2).masked_fill_(x.isnan(), 0)
 
     # Fisher's method, which for one feature changes nothing.
-    return torch.special.gammaincc((x == x).sum(2).clamp(min=1).double(), -log_tail.sum(2))
+    return torch.special.gammaincc(is_observed(x).sum(2).clamp(min=1).double(), -log_tail.sum(2))

@@ -9,14 +9,15 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from probgraph._core.tensors import Tensors, block_rows
-from probgraph._core.validation import levels, seeded, whole_number
-from probgraph.data.edges import Array, read_edges
+from probgraph._core.tensors import block_rows
+from probgraph._core.typing import Array, Tensors
+from probgraph._core.validation import check_integer, check_quantiles, seeded_generator
+from probgraph.data.edges import check_edges
 from probgraph.data.graph import TemporalGraph
 from probgraph.data.timeline import following
-from probgraph.inference.batch import Batch
+from probgraph.inference.batch import TiledBatch
 from probgraph.inference.predictive import Mixture
-from probgraph.inference.preprocessor import Prepared
+from probgraph.inference.preprocessor import PreparedGraph
 from probgraph.inference.stack import Stack
 from probgraph.preprocessing.aggregation import Neighbours
 
@@ -24,12 +25,12 @@ from probgraph.preprocessing.aggregation import Neighbours
 class Origin(NamedTuple):
     """All that the future needs from the past."""
 
-    last: Prepared  # the latest step, with its presence and edges
+    last: PreparedGraph  # the latest step, with its presence and edges
     carry: Tensors
     outlook: Mixture  # of the next step, [1, N, ...]
 
     @classmethod
-    def after(cls, stack: Stack, batch: Batch) -> "Origin":
+    def after(cls, stack: Stack, batch: TiledBatch) -> "Origin":
         """`batch` is one graph, and carries."""
         outlook = stack.predict(batch)[0].select(lambda rows: rows[-1:].clone())
         return cls(batch.graphs[0].last_step(), batch.after, outlook)
@@ -58,7 +59,7 @@ class Forecast:
 
     def quantile(self, q: float | Sequence[float]) -> Array:
         """[H, N, F], or [Q, H, N, F] for several levels. The first step is exact, later ones come from the paths."""
-        outlook, wanted = self._origin.outlook, levels(q)
+        outlook, wanted = self._origin.outlook, check_quantiles(q)
         # With Weibull's positions a new draw falls below the quantile with probability q, however few the paths.
         result = np.quantile(self.samples, wanted, 0, method="inverted_cdf" if outlook.family.discrete else "weibull")
         for row, level in zip(result, wanted, strict=True):
@@ -74,14 +75,14 @@ class Forecast:
 
 
 def _generator(random_state: int | None, device: torch.device) -> torch.Generator:
-    return torch.Generator(device).manual_seed(int(seeded(random_state).integers(2**63)))
+    return torch.Generator(device).manual_seed(int(seeded_generator(random_state).integers(2**63)))
 
 
-def _future(last: Prepared, edges: Any, weights: Any, n_steps: int) -> list[Neighbours]:
+def _future(last: PreparedGraph, edges: Any, weights: Any, n_steps: int) -> list[Neighbours]:
     known = last.neighbours
     if edges is None and weights is None:
         return [known] * n_steps
-    flat = read_edges(edges, weights, n_steps, known.n_nodes)
+    flat = check_edges(edges, weights, n_steps, known.n_nodes)
     if flat.offsets is None:
         return [Neighbours(flat, known.n_nodes, known.use_weights, known.device)] * n_steps
     return [Neighbours(flat.at(step), known.n_nodes, known.use_weights, known.device) for step in range(n_steps)]
@@ -122,12 +123,12 @@ def forecast(
     random_state: int | None,
 ) -> Forecast:
     """`graph` is the one that ends at the origin, and gives the labels."""
-    whole_number("horizon", horizon, 1)
-    whole_number("n_samples", n_samples, 1)
+    check_integer("horizon", horizon, 1)
+    check_integer("n_samples", n_samples, 1)
     last = origin.last
     future, generator = _future(last, edges, weights, horizon), _generator(random_state, last.x.device)
     together = max(1, block_rows(last.x, 2) // graph.n_nodes)
-    n_members = len(stack.layers[-1].members)
+    n_members = len(stack.layers[-1].posterior_draws)
     blocks = [
         _paths(*origin.member(stack, draw), future, min(together, count - done), generator)
         for draw, count in enumerate(np.bincount(np.arange(n_samples) % n_members).tolist())
@@ -139,7 +140,7 @@ def forecast(
     mean[:1] = origin.outlook.mean()
     arrays = (last.in_user_units(values).cpu().numpy() for values in (mean, samples))
     times = following(graph.times, horizon, graph.first_step)
-    return Forecast(next(arrays), next(arrays), times, graph.nodes, stack.preparation.features, origin)
+    return Forecast(next(arrays), next(arrays), times, graph.nodes, stack.preprocessor.features, origin)
 
 
 def simulate(
@@ -152,8 +153,8 @@ def simulate(
     device: torch.device,
 ) -> TemporalGraph:
     """A graph drawn from the model, starting with no past."""
-    features = stack.preparation.features
-    stack = stack.member(int(seeded(random_state).integers(len(stack.layers[-1].members))))
+    features = stack.preprocessor.features
+    stack = stack.member(int(seeded_generator(random_state).integers(len(stack.layers[-1].posterior_draws))))
     # The origin is a step at which nobody is there yet.
     nothing = np.full((1, len(nodes), len(features)), np.nan)
     before = stack.prepare(TemporalGraph(nothing, present=np.zeros(nothing.shape[:2], bool), nodes=nodes), device)

@@ -11,10 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probgraph._core.tensors import Tensors
+from probgraph._core.tensors import is_observed
+from probgraph._core.typing import Tensors
 from probgraph.emissions import Emission
 from probgraph.inference.predictive import mixed
-from probgraph.inference.preprocessor import Prepared
+from probgraph.inference.preprocessor import PreparedGraph
 from probgraph.inference.stack import Stack
 from probgraph.preprocessing.aggregation import Neighbours
 from probgraph.preprocessing.moving_averages import decayed_averages, steps_since
@@ -33,7 +34,7 @@ def _expected(family: Emission, parameters: Tensors, weights: Tensor, x: Tensor)
     return parameters["categories"].T.gather(0, likeliest)
 
 
-def _smoothed_mean(stack: Stack, graph: Prepared, x: Tensor) -> Tensor:
+def _smoothed_mean(stack: Stack, graph: PreparedGraph, x: Tensor) -> Tensor:
     batch = stack.batch([graph._replace(x=x)])
     (mixture,) = stack.mixtures(batch, stack.smooth(batch))
     return mixture.map(partial(_expected, mixture.family), x)
@@ -43,8 +44,8 @@ def _both_sides(values: Tensor) -> tuple[Tensor, Tensor]:
     """Interpolations [T, N, F, decays] between averages of earlier and later values; the steps to the nearest."""
     sides = []
     for series, restore in ((values, lambda rows: rows[:-1]), (values.flip(0), lambda rows: rows[:-1].flip(0))):
-        averages, counts = decayed_averages(series, series == series, _DECAYS)
-        closeness = (counts > 0) / (steps_since(series == series) + 1)
+        averages, counts = decayed_averages(series, is_observed(series), _DECAYS)
+        closeness = (counts > 0) / (steps_since(is_observed(series)) + 1)
         sides.append((restore(averages).mT, restore(closeness)[..., None]))
     (earlier, near_earlier), (later, near_later) = sides
     share = (near_later / (near_earlier + near_later)).nan_to_num(0).to(values.dtype)
@@ -57,7 +58,7 @@ def _clues(z: Tensor, estimate: Tensor, neighbours: Neighbours) -> tuple[Tensor,
     around = neighbours.mean(z)
     alone = around.isnan()
     # Those further off count too, but never a node's own value coming back.
-    wider = neighbours.mean(torch.where(z == z, around, torch.nan))
+    wider = neighbours.mean(torch.where(is_observed(z), around, torch.nan))
     surprise = neighbours.mean(z - own[..., 0])
     everyone = z.nanmean(1, keepdim=True).expand_as(z)
     offset, _ = _both_sides(z - around)
@@ -73,7 +74,7 @@ def _hiding(x: Tensor, rng: np.random.Generator) -> Tensor:
         hidden |= runs.repeat(length, 0)[rng.integers(length) :][: len(x)]
     # Dealt out by the nodes' values, so that their order does not matter.
     ranks = x.nansum((0, 2)).argsort().argsort()
-    return torch.from_numpy(hidden).to(x.device)[:, ranks] & (x == x)
+    return torch.from_numpy(hidden).to(x.device)[:, ranks] & (is_observed(x))
 
 
 def _corrected(x: Tensor, smoothed_mean: Callable[[Tensor], Tensor], neighbours: Neighbours) -> Tensor:
@@ -109,9 +110,9 @@ def _corrected(x: Tensor, smoothed_mean: Callable[[Tensor], Tensor], neighbours:
     return torch.addcmul(centre, filled, spread)
 
 
-def impute(stack: Stack, graph: Prepared) -> Tensor:
+def impute(stack: Stack, graph: PreparedGraph) -> Tensor:
     """[T, N, F] in the user's units; only the entries where `graph.x` is NaN mean anything."""
-    family, x = stack.preparation.family, graph.x
+    family, x = stack.preprocessor.family, graph.x
     if family.unordered:
         return _smoothed_mean(stack, graph, x)
     filled = _corrected(x, partial(_smoothed_mean, stack, graph), graph.neighbours)

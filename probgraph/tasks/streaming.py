@@ -9,17 +9,18 @@ import pandas as pd
 import torch
 from numpy.typing import ArrayLike
 
-from probgraph._core.atomic import StrPath
-from probgraph._core.tensors import Tensors, choose_device, moved, prefixed, under
+from probgraph._core.devices import choose_device
+from probgraph._core.tensors import add_prefix, take_prefixed, to_device
+from probgraph._core.typing import Array, StrPath, Tensors
 from probgraph.data import labels
-from probgraph.data.edges import Array, Edges, read_edges
+from probgraph.data.edges import Edges, check_edges
 from probgraph.data.graph import TemporalGraph
 from probgraph.emissions import Emission
-from probgraph.inference.batch import Batch
-from probgraph.inference.embedding import Recipe, embed
+from probgraph.inference.batch import TiledBatch
+from probgraph.inference.embedding import EmbeddingSpec, embed
 from probgraph.inference.stack import Stack
-from probgraph.io import format as storage
-from probgraph.io import stack as stack_format
+from probgraph.io.format import Saved, write_saved
+from probgraph.io.stack import describe_stack, rebuild_stack
 from probgraph.preprocessing.aggregation import Neighbours
 
 
@@ -36,7 +37,7 @@ class Stream:
     """Made by a model's `stream`. It keeps a fixed amount per node it has seen, and nothing per step."""
 
     _stack: Stack = field(repr=False)
-    _recipe: Recipe = field(repr=False)
+    _recipe: EmbeddingSpec = field(repr=False)
     _neighbours: Neighbours = field(repr=False)
     _carry: Tensors = field(repr=False)
     nodes: pd.Index  # all seen so far
@@ -44,11 +45,11 @@ class Stream:
 
     @classmethod
     def begin(
-        cls, stack: Stack, recipe: Recipe, device: torch.device, past: Iterable[Batch], nodes: pd.Index
+        cls, stack: Stack, recipe: EmbeddingSpec, device: torch.device, past: Iterable[TiledBatch], nodes: pd.Index
     ) -> "Stream":
         """`past` is the runs of one graph, or nothing."""
         neighbours, carry, step = (
-            Neighbours(read_edges(None, None, 1, 0), 0, stack.preparation.use_weights, device),
+            Neighbours(check_edges(None, None, 1, 0), 0, stack.preprocessor.use_weights, device),
             {},
             0,
         )
@@ -126,28 +127,28 @@ class Stream:
 
     def save(self, path: StrPath) -> None:
         """Write the stream, model included, so that `probgraph.load` resumes it."""
-        description, tensors = stack_format.describe(self._stack)
+        description, tensors = describe_stack(self._stack)
         description |= {"recipe": self._recipe._asdict(), "nodes": labels.to_json(self.nodes), "step": self.step}
         edges = {name: torch.tensor(array) for name, array in vars(self._neighbours.edges).items() if array is not None}
-        storage.write(
+        write_saved(
             path,
-            storage.Saved("Stream", description, tensors | prefixed("edges.", edges) | prefixed("carry.", self._carry)),
+            Saved("Stream", description, tensors | add_prefix("edges.", edges) | add_prefix("carry.", self._carry)),
         )
 
     @classmethod
-    def from_saved(cls, saved: storage.Saved, device: str, emission: Emission | None) -> "Stream":
+    def _from_saved(cls, saved: Saved, device: str, emission: Emission | None) -> "Stream":
         _, description, tensors = saved
-        stack, nodes = stack_format.rebuild(description, tensors, emission), labels.from_json(description["nodes"])
-        edges = {name: value.numpy() for name, value in under("edges.", tensors).items()}
-        place = choose_device(device, stack.preparation.dtype)
+        stack, nodes = rebuild_stack(description, tensors, emission), labels.from_json(description["nodes"])
+        edges = {name: value.numpy() for name, value in take_prefixed("edges.", tensors).items()}
+        place = choose_device(device, stack.preprocessor.dtype)
         neighbours = Neighbours(
-            Edges(edges["pairs"], edges.get("weights"), None), len(nodes), stack.preparation.use_weights, place
+            Edges(edges["pairs"], edges.get("weights"), None), len(nodes), stack.preprocessor.use_weights, place
         )
         return cls(
             stack,
-            Recipe(**description["recipe"]),
+            EmbeddingSpec(**description["recipe"]),
             neighbours,
-            moved(under("carry.", tensors), place),
+            to_device(take_prefixed("carry.", tensors), place),
             nodes,
             description["step"],
         )

@@ -6,16 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from probgraph._core.memory import require_memory
 from probgraph._core.progress import Report
-from probgraph._core.tensors import Tensors, prefixed, under
-from probgraph._core.validation import number_between, seeded, whole_number
-from probgraph.data.edges import Array
+from probgraph._core.tensors import add_prefix, take_prefixed
+from probgraph._core.typing import Array, Tensors
+from probgraph._core.validation import check_integer, check_number, seeded_generator
 from probgraph.data.graph import TemporalGraph
-from probgraph.inference.chunking import require_memory, working_bytes
-from probgraph.inference.layer import Fitted, Layer, LayerData
+from probgraph.data.graph_lists import Graphs, require_unsharded
+from probgraph.fitting.em import Fitted, LayerData
+from probgraph.inference.chunking import working_bytes
+from probgraph.inference.layer import Layer
 from probgraph.kernels.contract import LEAST_PROBABILITY
 from probgraph.models.hmm4g import HMM4G
-from probgraph.models.running import Graphs, whole
 from probgraph.variational.guide import LayerGuide, Posterior
 from probgraph.variational.layer_model import LayerModel
 from probgraph.variational.likelihood import Likelihood
@@ -74,10 +76,10 @@ class VariationalHMM4G(HMM4G):
         super()._check_settings()
         # With less, draws from the prior underflow or have no mean.
         for name, least in zip(Beliefs._fields, (0.01, 0.01, 0, 2), strict=True):
-            number_between(name, getattr(self, name), least)
-        number_between("learning_rate", self.learning_rate, 0)
+            check_number(name, getattr(self, name), least)
+        check_number("learning_rate", self.learning_rate, 0)
         for name in ("n_steps", "batch_size", "n_draws"):
-            whole_number(name, getattr(self, name), 1)
+            check_integer(name, getattr(self, name), 1)
 
     def _layer_model(self, prior: EmissionPrior, layer: Layer, data: LayerData) -> LayerModel:
         priors = transition_priors(prior.beliefs, layer.transition.shape) | prior.priors()
@@ -91,7 +93,7 @@ class VariationalHMM4G(HMM4G):
 
     def _training_room(self, graphs: list[TemporalGraph], device: torch.device, n_regressors: int) -> int:
         """Minibatches are drawn from memory."""
-        size = sum(graph.present.size for graph in whole(graphs, "VariationalHMM4G"))
+        size = sum(graph.present.size for graph in require_unsharded(graphs, "VariationalHMM4G"))
         bytes_each = working_bytes(graphs[0].n_features, self.n_states, n_regressors)
         require_memory(size * bytes_each, "This fit", "HMM4G can fit it in blocks.")
         return size
@@ -114,9 +116,9 @@ class VariationalHMM4G(HMM4G):
             for name, value in emissions[0].items()
         }
         counts = posterior["transition"]["concentration"]
-        record = prefixed("constants.", prior.constants)
+        record = add_prefix("constants.", prior.constants)
         for site, factor in posterior.items():
-            record |= prefixed(f"sites.{site}.", factor)
+            record |= add_prefix(f"sites.{site}.", factor)
         transition = (counts / counts.sum(2, keepdim=True)).clamp(min=LEAST_PROBABILITY)
         return Fitted(Layer(layer.depth, transition, mean, draws, record), history, "max_iter")
 
@@ -124,10 +126,12 @@ class VariationalHMM4G(HMM4G):
         stack = self._up_to(layer)
         top, beliefs = stack.layers[-1], Beliefs(*(self._fitted_with[name] for name in Beliefs._fields))
         posterior: Posterior = {}
-        for name, value in under("sites.", top.posterior).items():
+        for name, value in take_prefixed("sites.", top.posterior).items():
             site, key = name.split(".")
             posterior.setdefault(site, {})[key] = value
-        prior = emission_prior(stack.preparation.family, beliefs, top.n_states, under("constants.", top.posterior))
+        prior = emission_prior(
+            stack.preprocessor.family, beliefs, top.n_states, take_prefixed("constants.", top.posterior)
+        )
         return top, prior, posterior
 
     def pyro_layer(self, graphs: Graphs, layer: int = -1) -> tuple[LayerModel, LayerGuide]:
@@ -139,8 +143,8 @@ class VariationalHMM4G(HMM4G):
     def posterior_draws(self, n_draws: int = 1000, layer: int = -1, random_state: int | None = 0) -> dict[str, Array]:
         """A layer's `initial`, `transition` and emission parameters, each [n_draws, ...], in the units of the data."""
         top, prior, posterior = self._posterior(layer)
-        with isolated(seeded(random_state)):
-            draws = _draws(posterior, prior, top.depth, whole_number("n_draws", n_draws, 1))
+        with isolated(seeded_generator(random_state)):
+            draws = _draws(posterior, prior, top.depth, check_integer("n_draws", n_draws, 1))
             named = [self._parameters(draw) for draw in draws]
         return {
             name: np.stack([draw[name] for draw in named]) for name in named[0] if name not in prior.family.stateless
@@ -148,7 +152,7 @@ class VariationalHMM4G(HMM4G):
 
     def credible_intervals(self, level: float = 0.9, layer: int = -1) -> dict[str, Array]:
         """For each parameter of `posterior_draws`, the ends [2, ...] of its central interval."""
-        tail = (1 - number_between("level", level, 0, 1)) / 2
+        tail = (1 - check_number("level", level, 0, 1)) / 2
         return {
             name: np.quantile(draws, [tail, 1 - tail], 0) for name, draws in self.posterior_draws(layer=layer).items()
         }

@@ -13,7 +13,7 @@ from pyro.distributions import Delta
 from torch import Tensor, nn
 from torch.distributions import Dirichlet, Distribution, Gamma, MultivariateNormal
 
-from probgraph._core.tensors import Tensors
+from probgraph._core.typing import Tensors
 
 # For each sample site: {concentration}, {shape, rate}, or {loc, root}.
 Posterior: TypeAlias = dict[str, Tensors]

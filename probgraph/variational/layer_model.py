@@ -7,7 +7,7 @@ import pyro
 from pyro.distributions.torch_distribution import TorchDistributionMixin
 from torch import Tensor
 
-from probgraph._core.tensors import Tensors
+from probgraph._core.typing import Tensors
 from probgraph.variational.likelihood import Likelihood
 from probgraph.variational.priors import Priors
 

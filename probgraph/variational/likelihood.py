@@ -9,9 +9,10 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from probgraph import kernels
-from probgraph._core.tensors import Tensors, moved
-from probgraph.inference.evidence import Observations
-from probgraph.inference.layer import LayerData
+from probgraph._core.tensors import to_device
+from probgraph._core.typing import Tensors
+from probgraph.fitting.em import LayerData
+from probgraph.inference.evidence import EvidenceSource
 from probgraph.kernels.contract import LANES, LEAST_PROBABILITY, Chains
 
 
@@ -19,7 +20,9 @@ class _ForwardBackward(torch.autograd.Function):
     """The gradient of a log-likelihood is that of the expected complete one, which an E-step sums."""
 
     @staticmethod
-    def forward(ctx: Any, log_transition: Tensor, table: Tensor, chains: Chains, observations: Observations) -> Tensor:
+    def forward(
+        ctx: Any, log_transition: Tensor, table: Tensor, chains: Chains, observations: EvidenceSource
+    ) -> Tensor:
         transition, table = log_transition.detach().exp().clamp_(min=LEAST_PROBABILITY), table.detach()
         expected = kernels.forward_backward(
             chains, transition, observations.as_evidence(table), keep_smoothed=observations.needs_smoothed
@@ -57,6 +60,6 @@ class Likelihood:
         if minibatch is not None:
             chains, rows = chains.of_tiles(minibatch.to(self._device))
             observations, scale = observations.of_rows(rows), self.n_groups / len(minibatch)
-        table = observations.table(moved(emission, self._device), log_transition.shape[2])
+        table = observations.table(to_device(emission, self._device), log_transition.shape[2])
         total = _ForwardBackward.apply(log_transition.to(self._device), table, chains, observations)
         return scale * total.to(log_transition.device) + self._log_jacobian

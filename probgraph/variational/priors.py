@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from probgraph._core.tensors import Tensors
+from probgraph._core.typing import Tensors
 from probgraph.emissions import Emission
 from probgraph.emissions.autoregressive import Autoregressive, residual_squares
+from probgraph.emissions.bernoulli import Bernoulli
 from probgraph.emissions.categorical import Categorical
 from probgraph.emissions.full_gaussian import FullGaussian
 from probgraph.emissions.gaussian import Gaussian
-from probgraph.emissions.poisson import Bernoulli, Poisson
+from probgraph.emissions.poisson import Poisson
 from probgraph.variational.guide import Posterior
 
 # For each sample site, in order: a distribution, or a function from the earlier sites' values to one.
@@ -74,7 +75,7 @@ class EmissionPrior:
         return self.constants
 
 
-class _Rates(EmissionPrior):
+class GammaPrior(EmissionPrior):
     """Exponential around each feature's mean count."""
 
     def learn(self, parameters: Tensors, statistics: Tensor) -> Posterior:
@@ -89,7 +90,7 @@ class _Rates(EmissionPrior):
         return {"rate": sites["rate"]}
 
 
-class _Coins(EmissionPrior):
+class BetaPrior(EmissionPrior):
     def learn(self, parameters: Tensors, statistics: Tensor) -> Posterior:
         mass, ones = statistics
         self.constants = {"concentration": mass.new_full((*mass.shape, 2), self.beliefs.concentration)}
@@ -103,7 +104,7 @@ class _Coins(EmissionPrior):
         return {"probability": sites["probability"][..., 1].clamp(max=1 - 1e-15)}
 
 
-class _Dice(EmissionPrior):
+class DirichletPrior(EmissionPrior):
     def _sizes(self) -> dict[str, int]:
         sizes = self.constants["categories"].isfinite().sum(1).tolist()
         return {f"probability_{feature}": size for feature, size in enumerate(sizes)}
@@ -123,7 +124,7 @@ class _Dice(EmissionPrior):
         return self.constants | {"probability": torch.stack(columns, 1)}
 
 
-class _NormalGamma(EmissionPrior):
+class NormalGammaPrior(EmissionPrior):
     """A regression per state and feature, with the sites `precision` [C, F] and `coefficients` [C, F, P].
 
     For a plain Gaussian, the one regressor is 1. Constants: the Gamma's `shape` and `rate` [F], and the
@@ -177,7 +178,7 @@ def _uncentred(moments: Tensor, mean: Tensor) -> Tensor:
     return shift @ moments @ shift.mT
 
 
-class _NormalWishart(_NormalGamma):
+class NormalWishartPrior(NormalGammaPrior):
     """Written as a regression of each feature on 1 and the earlier ones, which is the same distribution."""
 
     def _regressions(self, parameters: Tensors, statistics: Tensor) -> tuple[Tensor, Tensor]:
@@ -203,7 +204,7 @@ class _NormalWishart(_NormalGamma):
         }
 
 
-class _Autoregression(_NormalGamma):
+class AutoregressionPrior(NormalGammaPrior):
     """The coefficients have EM's prior, and variances are relative to that around the shared regression."""
 
     def _regressions(self, parameters: Tensors, statistics: Tensor) -> tuple[Tensor, Tensor]:
@@ -233,12 +234,12 @@ class _Autoregression(_NormalGamma):
 
 
 _BY_FAMILY: dict[type[Emission], type[EmissionPrior]] = {
-    Gaussian: _NormalGamma,
-    FullGaussian: _NormalWishart,
-    Autoregressive: _Autoregression,
-    Poisson: _Rates,
-    Bernoulli: _Coins,
-    Categorical: _Dice,
+    Gaussian: NormalGammaPrior,
+    FullGaussian: NormalWishartPrior,
+    Autoregressive: AutoregressionPrior,
+    Poisson: GammaPrior,
+    Bernoulli: BetaPrior,
+    Categorical: DirichletPrior,
 }
 
 

@@ -10,7 +10,7 @@ import pyro
 import torch
 from pyro.infer import Trace_ELBO
 
-from probgraph._core.tensors import private_generator
+from probgraph._core.devices import private_generator
 from probgraph.variational.guide import LayerGuide
 from probgraph.variational.layer_model import LayerModel
 

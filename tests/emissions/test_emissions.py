@@ -75,7 +75,7 @@ def test_the_regression_kernel_equals_the_torch_form(lags, monkeypatch):
     graphs = [random_graph(30, 40), random_graph(11, 3, seed=1)]
     settings = {"n_states": 3, "n_layers": 2, "max_iter": 4, "lags": lags, "dtype": "float64"}
     fast = pg.HMM4G(**settings).fit(graphs)
-    monkeypatch.setattr(observations, "Linear", observations.Rows)
+    monkeypatch.setattr(observations, "RegressionEvidence", observations.GenericEvidence)
     plain = pg.HMM4G(**settings).fit(graphs)
     assert_allclose(fast.history_, plain.history_, rtol=1e-9)
     assert_allclose(fast.emission_[1]["coefficients"], plain.emission_[1]["coefficients"], atol=1e-8)

@@ -14,10 +14,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import probgraph as pg
 from probgraph.data.export import write_result
-from probgraph.emissions import kmeans as clustering
 from probgraph.fitting import spill as spilling
 from probgraph.io import checkpoints
 from probgraph.models import hmm4g
+from probgraph.preprocessing import subsample
 from tests.oracles.models import FAMILIES, family_graph, random_graph
 
 TINY = 1e-4  # gigabytes: a few hundred node-steps
@@ -46,8 +46,8 @@ def test_blocks_give_the_same_fit_and_results(family, timed):
 
 
 def test_memory_mapped_input_streams_through_either_kernel(device, tmp_path, monkeypatch):
-    monkeypatch.setattr(clustering, "_EXACT_ROWS", 10)
-    monkeypatch.setattr(clustering, "_BAND_BITS", 50)
+    monkeypatch.setattr(subsample, "_EXACT_ROWS", 10)
+    monkeypatch.setattr(subsample, "_BAND_BITS", 50)
     source = random_graph(4, 70, timed=False, ragged=False)
     np.save(tmp_path / "x.npy", source.x)
     graph = pg.TemporalGraph(np.load(tmp_path / "x.npy", mmap_mode="r"), source.edges)

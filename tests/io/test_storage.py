@@ -71,15 +71,15 @@ def test_a_foreign_file_is_refused(path, write):
 def test_a_later_format_is_refused(path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(storage, "FORMAT_VERSION", 99)
-        storage.write(path, storage.Saved("HMM4G", {}, {}))
+        storage.write_saved(path, storage.Saved("HMM4G", {}, {}))
     with pytest.raises(ValueError, match=r"version 99.*Upgrade"):
         pg.load(path)
 
 
 def test_tensors_of_the_wrong_shape_never_reach_a_kernel(path):
-    saved = storage.read(path)
+    saved = storage.read_saved(path)
     saved.tensors["layers.1.transition"] = saved.tensors["layers.1.transition"][:2]
-    storage.write(path, saved)
+    storage.write_saved(path, saved)
     with pytest.raises(ValueError, match="do not fit"):
         pg.load(path).score(random_graph())
 

@@ -16,7 +16,6 @@ from triton.compiler import ASTSource
 
 from probgraph.kernels.contract import LANES, LOOKUP, PLAIN, QUADRATIC, Chains, Evidence
 from probgraph.kernels.gpu import launch as gpu
-from probgraph.kernels.gpu import sweeps as gpu_sweeps
 
 # Bytes per block. The sm_80 binary's figure is that of sm_86 and sm_89, the smallest cards of its family.
 SHARED_MEMORY = {80: 99 * 1024, 90: 227 * 1024}
@@ -39,7 +38,7 @@ def distinct_launches():
         kernel.run = run
 
     for name in ("filter_tiles", "smooth_tiles", "sum_pairs", "sum_moments", "decode_tiles"):
-        record(getattr(gpu_sweeps, name))
+        record(getattr(sweeps, name))
     for n_states, has_context, form in itertools.product([10, 32, 64], [False, True], [PLAIN, QUADRATIC, LOOKUP]):
         n_slots = n_states + 1 if has_context else 1
         context = torch.ones(1, n_slots, LANES) if has_context else None
@@ -57,7 +56,7 @@ def compile_launch(launch, architecture):
     name, signature, constants, num_warps = launch
     aligned = {(index,): [["tt.divisibility", 16]] for index, kind in enumerate(signature.values()) if "*" in kind}
     compiled = triton.compile(
-        ASTSource(getattr(gpu_sweeps, name), signature, constants, aligned),
+        ASTSource(getattr(sweeps, name), signature, constants, aligned),
         target=GPUTarget("cuda", architecture, 32),
         options={"num_warps": num_warps, "enable_fp_fusion": True},
     )

@@ -1,4 +1,4 @@
-"""The kernel contract on the CPU: memory and threads around `cpu_sweeps`."""
+"""The kernel contract on the CPU: memory and threads around `sweeps`."""
 
 from collections.abc import Callable
 
@@ -6,11 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from probgraph._core.memory import aligned_empty, allocate
+from probgraph._core.typing import Array
 from probgraph.kernels.contract import LANES, QUADRATIC, Chains, Evidence, Expectations, Filtering
 from probgraph.kernels.cpu.compiling import Result, in_parallel, row_bounds
 from probgraph.kernels.cpu.products import PAIR_BLOCK, REGISTER_BYTES
-from probgraph.kernels.cpu.sweeps import CHUNK, Array, Problem, Workspace, decode_tiles, filter_tiles, smooth_tiles
-from probgraph.kernels.tiling import aligned_empty, allocate
+from probgraph.kernels.cpu.sweeps import CHUNK, Problem, Workspace, decode_tiles, filter_tiles, smooth_tiles
 
 
 def _over_tiles(problem: Problem, run: Callable[[int, int], Result]) -> list[Result]:

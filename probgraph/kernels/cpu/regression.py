@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from probgraph._core.memory import aligned_empty, allocate
+from probgraph._core.typing import Array
 from probgraph.kernels.contract import LANES
 from probgraph.kernels.cpu.compiling import entry, in_parallel, row_bounds
 from probgraph.kernels.cpu.products import PAIR_BLOCK, REGISTER_BYTES, add_pairs
 from probgraph.kernels.cpu.simd import equal, full, load, store, where
-from probgraph.kernels.cpu.sweeps import Array
-from probgraph.kernels.tiling import aligned_empty, allocate
 
 _CHUNK = 8  # rows that stay in the first-level cache
 

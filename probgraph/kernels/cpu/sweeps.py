@@ -7,8 +7,8 @@ of ones and `context_stride` is 0, so that layer 0 runs the same code.
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from probgraph._core.typing import Array
 from probgraph.kernels.contract import FIRST, LANES, LOOKUP, OBSERVED, PLAIN, PRESENT, QUADRATIC
 from probgraph.kernels.cpu.compiling import entry, inner
 from probgraph.kernels.cpu.products import add_pairs, mix
@@ -27,8 +27,6 @@ from probgraph.kernels.cpu.simd import (
     swap_subnormal_mode,
     where,
 )
-
-Array = NDArray[Any]
 
 CHUNK = 16  # steps whose statistics are summed together, while they are still in the first-level cache
 _CHUNKS_PER_FLUSH = 256  # how long sums stay in the working dtype before they move to float64

@@ -1,4 +1,4 @@
-"""The kernel contract on a GPU, in float32: memory and launches around `gpu_sweeps`.
+"""The kernel contract on a GPU, in float32: memory and launches around `sweeps`.
 
 Nothing here waits for the device. Under TRITON_INTERPRET=1 the same code runs on CPU tensors.
 """
@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from probgraph.kernels.contract import LANES, LOOKUP, QUADRATIC, Chains, Evidence, Expectations, Filtering
-from probgraph.kernels.gpu import sweeps as gpu_sweeps
+from probgraph.kernels.gpu import sweeps
 
 _PROGRAMS = 2048  # that a sum over rows is split into: enough to fill the largest cards
 _ENTRIES = 64  # of a table that one program sums
@@ -52,7 +52,7 @@ def _filter(chains: Chains, weights: Tensor, initial: Tensor, evidence: Evidence
     predicted = torch.empty_like(filtered) if has_context or not for_smoothing else filtered[:0]
     result = Filtering(filtered, predicted, weights.new_empty(chains.flags.shape), torch.empty_like(chains.carried))
     _launch(
-        gpu_sweeps.filter_tiles,
+        sweeps.filter_tiles,
         (n_tiles,),
         *(chains.offsets, chains.flags, chains.context, chains.carried),
         *(weights, initial, evidence.values, evidence.table),
@@ -70,7 +70,7 @@ def _filter(chains: Chains, weights: Tensor, initial: Tensor, evidence: Evidence
 def _sum_rows(kernel: Any, n_blocks: int, shape: torch.Size, *args: Tensor, **sizes: int) -> Tensor:
     """Run a kernel that sums over rows in parts, and add up the parts. The last argument is per state."""
     n_rows, n_states, _ = args[-1].shape
-    n_parts = min(triton.cdiv(n_rows, gpu_sweeps.CHUNK.value), triton.cdiv(_PROGRAMS, n_blocks))
+    n_parts = min(triton.cdiv(n_rows, sweeps.CHUNK.value), triton.cdiv(_PROGRAMS, n_blocks))
     sums = args[-1].new_empty((n_parts, *shape), dtype=torch.float64)
     _launch(kernel, (n_blocks, n_parts), *args, sums, n_states=n_states, n_rows=n_rows, **sizes)
     return sums.sum(0)
@@ -81,7 +81,7 @@ def _sum_pairs(
 ) -> Tensor:
     n_entries = shape.numel() // right.shape[1]
     return _sum_rows(
-        gpu_sweeps.sum_pairs,
+        sweeps.sum_pairs,
         triton.cdiv(n_entries, _ENTRIES),
         shape,
         *(flags, values, earlier, right),
@@ -106,7 +106,7 @@ def forward_backward(chains: Chains, transition: Tensor, evidence: Evidence, kee
     smoothed = torch.empty_like(earlier)
     tile_pairs = weights.new_empty((n_tiles if context is None else 1, n_states + 1, n_states), dtype=torch.float64)
     _launch(
-        gpu_sweeps.smooth_tiles,
+        sweeps.smooth_tiles,
         (n_tiles,),
         *(chains.offsets, flags, context, weights.mT.contiguous(), initial),
         *(earlier, predicted, final, smoothed, tile_pairs),
@@ -120,9 +120,7 @@ def forward_backward(chains: Chains, transition: Tensor, evidence: Evidence, kee
         pairs = _sum_pairs(transition.shape, flags, context, earlier, predicted, is_lookup=False)
 
     if form == QUADRATIC:
-        statistics = _sum_rows(
-            gpu_sweeps.sum_moments, len(table), table.shape, values, table, smoothed, width=len(table)
-        )
+        statistics = _sum_rows(sweeps.sum_moments, len(table), table.shape, values, table, smoothed, width=len(table))
     elif form == LOOKUP:
         statistics = _sum_pairs(table.shape, flags, values, earlier, smoothed, is_lookup=True)
     else:
@@ -136,7 +134,7 @@ def viterbi(chains: Chains, transition: Tensor, evidence: Evidence) -> Tensor:
     origins = transition.new_empty((len(chains.flags), n_states, LANES), dtype=torch.int8)
     paths = torch.empty_like(chains.flags, dtype=torch.int8)
     _launch(
-        gpu_sweeps.decode_tiles,
+        sweeps.decode_tiles,
         (n_tiles,),
         *(chains.offsets, chains.flags, chains.context, transition, evidence.values, evidence.table, origins, paths),
         n_states=n_states,
