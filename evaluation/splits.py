@@ -9,7 +9,6 @@ import numpy as np
 from probgraph._core.typing import Array
 from probgraph._core.validation import check_integer, check_number, seeded_generator
 from probgraph.data.graph import TemporalGraph, side_by_side
-from probgraph.data.labels import with_features
 
 
 class Task(NamedTuple):
@@ -101,7 +100,7 @@ def rolling_origins(graph: TemporalGraph, n_origins: int = 3, share: float = 0.1
 
 def graph_split(*groups: Sequence[TemporalGraph]) -> tuple[TemporalGraph, NodeSplit]:
     """Training, validation and test graphs side by side as one, with the split that parts them again."""
-    graphs = [with_features(graph, groups[0][0].features) for group in groups for graph in group]
+    graphs = [graph.with_features(groups[0][0].features) for group in groups for graph in group]
     firsts, n_steps = np.cumsum([0, *(graph.n_nodes for graph in graphs)]), max(map(len, graphs))
 
     def links(step: int) -> tuple[Array, Array]:

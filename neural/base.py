@@ -19,7 +19,6 @@ from probgraph._core.typing import StrPath
 from probgraph._core.validation import check_choice, check_integer, check_number, check_quantiles, seeded_generator
 from probgraph.data.graph import TemporalGraph
 from probgraph.data.graph_lists import Graphs, PerGraph, as_graph_list, mean_from, require_unsharded, to_numpy_like
-from probgraph.data.labels import with_features
 from probgraph.emissions.scores import HALF_LOG_TWO_PI, mean_magnitude
 from probgraph.io.format import Saved, write_saved
 from probgraph.neural import training
@@ -216,7 +215,7 @@ class NeuralModel(BaseEstimator):
     def _errors(self, graphs: Graphs, method: str) -> list[tuple[Tensor, Tensor]]:
         """Per graph, errors and deviations, in the rows of `y`, or else of the x that was predicted."""
         (mean, deviation), horizon = self._gaussian(graphs, method), self._setting("horizon")
-        items = [with_features(graph, self._rules.features) for graph in as_graph_list(graphs)]
+        items = [graph.with_features(self._rules.features) for graph in as_graph_list(graphs)]
         both = torch.stack([targets_of(items, horizon, mean.shape[2]) - mean, deviation], 3)
         # The rows that roll round to the front have no target.
         parts = (part.roll(horizon * (items[0].y is None), 0) for part in _apart(graphs, both))

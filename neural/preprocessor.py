@@ -32,7 +32,7 @@ def split(graphs: list[TemporalGraph], validation: Any, horizon: int) -> Split:
     """`validation` is a step, node labels, further graphs, or None for the last tenth of the steps."""
     items = validation if isinstance(validation, list | tuple) else [validation]
     held_out = as_graph_list(validation) if items and isinstance(items[0], TemporalGraph) else []
-    everything = [labels.with_features(graph, graphs[0].features) for graph in graphs + held_out]
+    everything = [graph.with_features(graphs[0].features) for graph in graphs + held_out]
     sizes = [graph.n_nodes for graph in everything]
     steps, ahead = np.arange(max(map(len, everything)))[:, None], horizon * (graphs[0].y is None)
     if held_out:
@@ -113,7 +113,7 @@ class Rules:
 
     def union(self, graphs: Sequence[TemporalGraph], dtype: torch.dtype) -> Union:
         """A missing value takes the node's latest one, or the mean if there is none yet."""
-        graphs = [labels.with_features(graph, self.features) for graph in graphs]
+        graphs = [graph.with_features(self.features) for graph in graphs]
         centre, spread = self.inputs.of(all_nodes(graphs), torch.device("cpu"))
         x = values_of(graphs).sub_(centre).div_(spread).to(dtype)
         x, gaps = carried_forward(x).nan_to_num_(0, torch.inf, -torch.inf), x.isnan()

@@ -55,7 +55,7 @@ class Snapshots:
         return replace(part, edges=self.edges.select(kept), steps=self.steps[kept] - start)
 
     @cached_property
-    def stacked_rows(self) -> tuple[Tensor, Tensor, int]:
+    def joined(self) -> tuple[Tensor, Tensor, int]:
         """Senders, receivers and the number of nodes, in one graph. Changing edges get a copy of the nodes per step."""
         n_steps, n_nodes, _ = self.x.shape
         if self.steps is None:

@@ -15,7 +15,6 @@ from scipy.sparse.csgraph import shortest_path
 
 from probgraph._core.typing import Array
 from probgraph.data.graph import TemporalGraph
-from probgraph.data.labels import with_features
 from probgraph.models.base import BaseHMM4G
 from probgraph.tasks.forecasting import Forecast
 
@@ -65,7 +64,7 @@ def _heatmap(
 def _state_colours(model: BaseHMM4G, graph: TemporalGraph, layer: int) -> tuple[Array, Array, dict[str, Any]]:
     """Each node-step's rank of state, the states in order of their first feature's mean, and how to colour them."""
     paths, n_states = model.decode(graph, layer), model.initial_[layer].shape[1]
-    x = with_features(graph, model.features_).x[..., 0]
+    x = graph.with_features(model.features_).x[..., 0]
     seen = graph.present & ~np.isnan(x)
     order = (np.bincount(paths[seen], x[seen], n_states) / np.bincount(paths[seen], None, n_states).clip(1)).argsort()
     palette = ListedColormap(colormaps["viridis"](np.linspace(0, 1, n_states)))
@@ -125,7 +124,7 @@ def forecast(result: Forecast, graph: TemporalGraph, nodes: Any = None, feature:
     """Recent values, then the mean with 50% and 90% intervals. By default, for the six highest forecasts."""
     largest = np.argsort(-result.mean[..., feature].mean(0))[:6]
     chosen = largest if nodes is None else [result.nodes.get_loc(node) for node in nodes]
-    n_columns, recent = min(len(chosen), 2), with_features(graph, result.features)[-max(30, 4 * len(result.times)) :]
+    n_columns, recent = min(len(chosen), 2), graph.with_features(result.features)[-max(30, 4 * len(result.times)) :]
     n_rows, bands = -(-len(chosen) // n_columns), result.quantile([0.05, 0.25, 0.75, 0.95])[..., feature]
     figure, places = _canvas(figure, 10, 0.6 + 2.1 * n_rows), _positions(recent.times.append(result.times))
     past, future = np.split(places, [len(recent)])

@@ -1,8 +1,8 @@
 """The container for values on a network over time."""
 
 import copy
-from collections.abc import Hashable, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -10,33 +10,58 @@ from numpy.typing import ArrayLike
 
 from probgraph._core.collectives import ALONE
 from probgraph._core.typing import Array
-from probgraph._core.validation import check_integer
-from probgraph.data.edges import check_edges
+from probgraph._core.validation import check_choice, check_integer
+from probgraph.data.edges import Edges, check_edges
 from probgraph.data.frames import arrays_from_frames
+from probgraph.data.labels import storable
 
 _LARGE = 1 << 24  # values, past which no array of the graph's size is made just to check it
+
+# The fields that run along (time, node), each with what it holds for a node that is not there. Slicing, selecting
+# and joining all read this table, so a new field needs only a line here and one in `_assign`.
+_PER_NODE_STEP = {"x": np.nan, "y": np.nan, "present": False}
+_FIELDS = ("x", "edges", "weights", "y", "present", "nodes", "times", "features")
 
 
 class TemporalGraph:
     """Values on a network that change over time. Axes are always (time, node, feature).
 
+    `graph[start:stop]`, `select_nodes`, `replace` and `concatenate` make new graphs from old ones.
+
     Parameters
     ----------
-    x : [T, N] or [T, N, F]
+    x : array of shape (T, N) or (T, N, F)
         NaN is a missing value: the node exists, but was not observed. A float array is not copied.
-    edges : [2, E] node numbers, or a list of T such arrays
-        Column (u, v) sends from u to v, so list an undirected edge both ways. Repeats add up.
-    weights : [E], or a list of T such arrays
+    edges : array of shape (2, E), or a list of T of them, optional
+        Column (u, v) sends from node number u to v, so list an undirected edge both ways. Repeats add up.
+    weights : array of shape (E,), or a list of T of them, optional
         Finite and not negative.
-    y : [T, N] or [T, N, K]
+    y : array of shape (T, N) or (T, N, K), optional
         What row t should predict, where that is not a later `x`. Unsupervised models never read it.
-    present : [T, N] booleans
+    present : boolean array of shape (T, N), optional
         An absent node keeps its state and sends nothing, and its `x` is ignored.
-    nodes, times, features : labels
-        Distinct, one per position. The default is 0, 1, 2, ...
+    nodes, times, features : sequence, optional
+        Distinct labels, one per position. The default is 0, 1, 2, ...
+
+    Examples
+    --------
+    >>> graph = pg.TemporalGraph(np.zeros((50, 3)), edges=[[0, 1], [1, 2]], nodes=["a", "b", "c"])
+    >>> graph[:40]
+    TemporalGraph(steps=40, nodes=3, features=1, edges=2)
     """
 
     ranks = ALONE  # the processes that hold the nodes, which are several for a `Shard`
+
+    x: Array
+    y: Array | None
+    present: Array
+    flat_edges: Edges
+    nodes: pd.Index
+    times: pd.Index
+    features: pd.Index
+    # A slice remembers the first time of the graph it was cut from, and how many steps later it begins.
+    origin: pd.Index
+    first_step: int
 
     def __init__(
         self,
@@ -49,22 +74,24 @@ class TemporalGraph:
         times: Any = None,
         features: Any = None,
     ) -> None:
-        self.x = _values(x, "x")
-        self.nodes = _labels(nodes, self.n_nodes, "nodes")
-        self.times = _labels(times, self.n_steps, "times")
-        self.features = _labels(features, self.n_features, "features")
-        # A slice remembers the first time of the graph it was cut from, and how many steps later it begins.
-        self.origin, self.first_step = self.times[:1], 0
-        if self.times.dtype.kind in "iufmM" and not self.times.is_monotonic_increasing:
-            step = int(np.argmin(self.times[1:] > self.times[:-1])) + 1
-            raise ValueError(
-                f"times must increase, but step {step} is {self.times[step]}, after {self.times[step - 1]}."
-            )
-        self.flat_edges = check_edges(edges, weights, self.n_steps, self.n_nodes)
-        self.y = None if y is None else _values(y, "y")
-        self.present = np.broadcast_to(True, self.x.shape[:2]) if present is None else np.asarray(present)
-        if present is None and self.present.size < _LARGE:
-            self.present = self.present.copy()
+        self._assign(dict(zip(_FIELDS, (x, edges, weights, y, present, nodes, times, features), strict=True)))
+
+    def _assign(self, given: dict[str, Any]) -> None:
+        """Set and check the fields that are given. The others are only checked to still fit."""
+        if "x" in given:
+            self.x = _values(given["x"], "x")
+        if "y" in given:
+            self.y = None if given["y"] is None else _values(given["y"], "y")
+        if "present" in given:
+            self.present = _everyone(self.x.shape[:2]) if given["present"] is None else np.asarray(given["present"])
+        for name, count in zip(("times", "nodes", "features"), self.x.shape, strict=True):
+            if name in given or len(getattr(self, name)) != count:
+                setattr(self, name, _labels(given[name] if name in given else getattr(self, name), count, name))
+        if "times" in given:
+            _check_increasing(self.times)
+            self.origin, self.first_step = self.times[:1], 0
+        if "edges" in given:
+            self.flat_edges = check_edges(given["edges"], given.get("weights"), self.n_steps, self.n_nodes)
         for name, array in (("y", self.y), ("present", self.present[..., None])):
             if array is not None and array.shape[:-1] != self.x.shape[:2]:
                 raise ValueError(
@@ -74,9 +101,7 @@ class TemporalGraph:
             self.refuse(~np.isin(self.present, (0, 1)), "it must be true or false", "present")
             self.present = self.present.astype(bool)
         for name, array in (("x", self.x), ("y", self.y)):
-            if array is not None and any(
-                np.isinf(part).any() for part in np.array_split(array, 1 + array.size // _LARGE)
-            ):
+            if name in given and array is not None and _has_infinity(array):
                 self.refuse(np.isinf(array), "values must be finite, or NaN where missing", name)
 
     @classmethod
@@ -94,13 +119,30 @@ class TemporalGraph:
         weight: Hashable | None = "weight",
         directed: bool = True,
     ) -> "TemporalGraph":
-        """Build a graph from tables, joining nodes by label. Rows may come in any order.
+        """Build a graph from tidy tables, joining nodes by label. Rows may come in any order.
 
-        `values` is long (a `time` column, a `node` column and one column per feature) or, without a node
-        column, wide (one column per node). `features` defaults to every other column; `targets` names
-        those that become `y`. Times are numbers or dates on a regular grid, and a gap is missing data.
-        `edges` has `source` and `target` columns, and may have `weight` and `time`. With
-        `directed=False` each edge also runs backwards.
+        Parameters
+        ----------
+        values : DataFrame
+            Long (a time column, a node column and one column per feature) or, without a node column, wide (one
+            column per node). Times are numbers or dates on a regular grid, and a gap is missing data.
+        edges : DataFrame, optional
+            A source and a target column, and optionally a weight and a time.
+        time, node : column name
+            Of `values`.
+        features : list of column names, optional
+            By default, every other column.
+        targets : list of column names, optional
+            Those that become `y`.
+        source, target, weight : column name
+            Of `edges`.
+        directed : bool
+            If false, each edge also runs backwards.
+
+        Returns
+        -------
+        TemporalGraph
+            With the labels of the tables.
         """
         return cls(**arrays_from_frames(values, edges, time, node, features, targets, source, target, weight, directed))
 
@@ -127,10 +169,18 @@ class TemporalGraph:
         return None if self.flat_edges.weights is None else self.flat_edges.by_step(self.flat_edges.weights)
 
     def targets(self, horizon: int = 1) -> Array:
-        """[T, N, K]: what row t should predict.
+        """What each row should predict.
 
-        That is `y` where it was given, whatever the horizon. Otherwise it is x[t + horizon], with NaN past
-        the end and where the node is then absent.
+        Parameters
+        ----------
+        horizon : int
+            How many steps ahead.
+
+        Returns
+        -------
+        array of shape (T, N, K)
+            `y` where it was given, whatever the horizon. Otherwise x[t + horizon], with NaN past the end and where
+            the node is then absent.
         """
         check_integer("horizon", horizon, 1)
         if self.y is not None:
@@ -140,7 +190,18 @@ class TemporalGraph:
         return later
 
     def where_present(self, values: Array) -> Array:
-        """A copy of `values` [T, N, K], with NaN where the node is absent."""
+        """Blank out the absent nodes.
+
+        Parameters
+        ----------
+        values : array of shape (T, N, K)
+            Anything that runs along this graph's steps and nodes.
+
+        Returns
+        -------
+        array of shape (T, N, K)
+            A copy, with NaN where the node is absent.
+        """
         return np.where(self.present[..., None], values, np.nan)
 
     def __len__(self) -> int:
@@ -153,12 +214,150 @@ class TemporalGraph:
         start, stop, _ = steps.indices(self.n_steps)
         if start >= stop:
             raise ValueError(f"The slice {steps.start}:{steps.stop} holds none of the graph's {self.n_steps} steps.")
-        part = copy.copy(self)
-        part.x, part.present, part.times = self.x[steps], self.present[steps], self.times[steps]
-        part.y = None if self.y is None else self.y[steps]
-        part.flat_edges = self.flat_edges.during(start, stop)
+        part = self._with_arrays(lambda array, blank: array[steps])
+        part.times, part.flat_edges = self.times[steps], self.flat_edges.during(start, stop)
         part.first_step += start
         return part
+
+    def _with_arrays(self, change: Callable[[Array, Any], Array]) -> Self:
+        """An unchecked copy, with `change(array, blank)` in place of each array that runs along (time, node)."""
+        graph = copy.copy(self)
+        for name, blank in _PER_NODE_STEP.items():
+            if (array := getattr(self, name)) is not None:
+                setattr(graph, name, change(array, blank))
+        return graph
+
+    def replace(self, **changes: Any) -> Self:
+        """A graph with some fields changed. It shares the others' memory, and keeps its place in time.
+
+        Parameters
+        ----------
+        **changes
+            Any arguments of `TemporalGraph`. New `edges` are unweighted unless `weights` come with them.
+
+        Returns
+        -------
+        TemporalGraph
+            Checked as a new one is.
+
+        Examples
+        --------
+        >>> graph = pg.TemporalGraph(np.ones((5, 2)), edges=[[0], [1]])
+        >>> graph.replace(x=np.log(graph.x), nodes=["a", "b"])
+        TemporalGraph(steps=5, nodes=2, features=1, edges=1)
+        """
+        if unknown := changes.keys() - _FIELDS:
+            raise TypeError(f"A graph has no field {min(unknown)!r}, only {', '.join(_FIELDS)}.")
+        is_resized = "x" in changes and np.shape(changes["x"])[:2] != self.x.shape[:2]
+        if "edges" not in changes and ("weights" in changes or is_resized):
+            changes = {"edges": self.edges, "weights": self.weights} | changes
+        graph = copy.copy(self)
+        graph._assign(changes)
+        return graph
+
+    def select_nodes(self, nodes: Any, *, add_absent: bool = False) -> Self:
+        """Some of the nodes, in the order given, with the edges among them.
+
+        Parameters
+        ----------
+        nodes : labels, boolean mask of shape (N,), or slice of positions
+            Which to keep. A slice shares this graph's memory.
+        add_absent : bool
+            Whether an unknown label becomes a node that is never present. Otherwise it is an error.
+
+        Returns
+        -------
+        TemporalGraph
+            With the same steps and features.
+
+        Examples
+        --------
+        >>> graph = pg.TemporalGraph(np.ones((5, 3)), edges=[[0, 1], [1, 2]], nodes=["a", "b", "c"])
+        >>> graph.select_nodes(["c", "b"]).edges.tolist()
+        [[1], [0]]
+        """
+        if self.ranks and self.flat_edges.pairs.size:
+            raise ValueError("A shard's edges come from other ranks' nodes. Select nodes before making shards.")
+        is_labels = not isinstance(nodes, slice) and not pd.api.types.is_bool_dtype(pd.Index(nodes[:1]))
+        labels = _labels(nodes, len(nodes), "nodes") if is_labels else self.nodes[nodes]
+        positions = self.nodes.get_indexer(labels) if is_labels else np.arange(self.n_nodes)[nodes]
+        unknown = positions < 0
+        if unknown.any() and not add_absent:
+            raise ValueError(f"The graph has no node {labels[unknown].tolist()[0]!r}.")
+        if labels.empty:
+            raise ValueError("No node is selected.")
+
+        def selected(array: Array, blank: Any) -> Array:
+            if isinstance(nodes, slice):
+                return array[:, nodes]
+            columns = array[:, positions]
+            columns[:, unknown] = blank
+            return columns
+
+        new_numbers = np.full(self.n_nodes, -1)
+        new_numbers[positions[~unknown]] = np.flatnonzero(~unknown)
+        part = self._with_arrays(selected)
+        part.nodes, part.flat_edges = labels, self.flat_edges.renumbered(new_numbers)
+        return part
+
+    @staticmethod
+    def concatenate(graphs: Sequence["TemporalGraph"], axis: str = "time") -> "TemporalGraph":
+        """Several graphs as one. Features are matched by name.
+
+        Parameters
+        ----------
+        graphs : list of TemporalGraph
+            Either all have `y`, or none has.
+        axis : {"time", "node"}
+            Along "time", each graph follows the one before; nodes are matched by label, and are absent from the
+            graphs that lack them. Along "node", the graphs lie side by side with no edge between them; their first
+            steps coincide, the longest gives the times, and the nodes of a shorter one are absent after its end.
+
+        Returns
+        -------
+        TemporalGraph
+            Default labels along `axis` are numbered through; others must not repeat.
+
+        Examples
+        --------
+        >>> graph = pg.TemporalGraph(np.ones((5, 3)), edges=[[0, 1], [1, 2]])
+        >>> pg.TemporalGraph.concatenate([graph, graph[3:]])
+        TemporalGraph(steps=7, nodes=3, features=1, edges=2)
+        >>> pg.TemporalGraph.concatenate([graph, graph[3:]], axis="node")
+        TemporalGraph(steps=5, nodes=6, features=1, edges=4)
+        """
+        check_choice("axis", axis, ("time", "node"))
+        if not graphs or any(graph.ranks for graph in graphs):
+            raise ValueError("concatenate needs at least one graph, and no shards.")
+        if len({graph.y is None for graph in graphs}) > 1:
+            raise ValueError("Either every graph has y, or none has.")
+        graphs = [graph.with_features(graphs[0].features) for graph in graphs]
+        return _one_after_another(graphs) if axis == "time" else _beside_each_other(graphs)
+
+    def with_features(self, features: pd.Index) -> Self:
+        """Put the features in a model's order: by name if both name them, else by position.
+
+        Parameters
+        ----------
+        features : Index
+            As a model's `features_`.
+
+        Returns
+        -------
+        TemporalGraph
+            This very graph, if they are in that order already.
+        """
+        if self.n_features != len(features):
+            raise ValueError(f"The graph has {self.n_features} features, but the model has {len(features)}.")
+        is_unnamed = isinstance(features, pd.RangeIndex) or isinstance(self.features, pd.RangeIndex)
+        if is_unnamed or features.equals(self.features):
+            return self
+        order = storable(self.features).get_indexer(storable(features))
+        if (order < 0).any():
+            raise ValueError(
+                f"The graph has the features {self.features.tolist()}, but the model has {features.tolist()}."
+            )
+        return self.replace(x=self.x[..., order], features=self.features[order])
 
     def __repr__(self) -> str:
         kind = "edges" if self.flat_edges.offsets is None else "timed_edges"
@@ -196,6 +395,22 @@ def _values(given: Any, name: str) -> Array:
     return array[..., None] if array.ndim == 2 else array
 
 
+def _has_infinity(array: Array) -> bool:
+    return any(np.isinf(part).any() for part in np.array_split(array, 1 + array.size // _LARGE))
+
+
+def _everyone(shape: tuple[int, ...]) -> Array:
+    """`present` with nobody absent. A large one takes no memory, and so cannot be written to."""
+    present = np.broadcast_to(True, shape)
+    return present.copy() if present.size < _LARGE else present
+
+
+def _check_increasing(times: pd.Index) -> None:
+    if times.dtype.kind in "iufmM" and not times.is_monotonic_increasing:
+        step = int(np.argmin(times[1:] > times[:-1])) + 1
+        raise ValueError(f"times must increase, but step {step} is {times[step]}, after {times[step - 1]}.")
+
+
 def _labels(given: Any, count: int, name: str) -> pd.Index:
     labels = pd.RangeIndex(count) if given is None else pd.Index(given, tupleize_cols=False)
     if len(labels) != count:
@@ -214,3 +429,38 @@ def side_by_side(arrays: Sequence[Array], fill: float) -> Array:
     for array, start in zip(arrays, bounds, strict=False):
         result[: len(array), start : start + array.shape[1]] = array
     return result
+
+
+def _joined_labels(parts: Sequence[pd.Index]) -> pd.Index:
+    """Default labels go on counting from the first graph's."""
+    if all(isinstance(part, pd.RangeIndex) and part.step == 1 for part in parts):
+        return pd.RangeIndex(parts[0][0], parts[0][0] + sum(map(len, parts)))
+    return parts[0].append(list(parts[1:]))
+
+
+def _joined_arrays(graphs: Sequence[TemporalGraph], join: Callable[[list[Array], Any], Array]) -> dict[str, Array]:
+    names = [name for name in _PER_NODE_STEP if getattr(graphs[0], name) is not None]
+    return {name: join([getattr(graph, name) for graph in graphs], _PER_NODE_STEP[name]) for name in names}
+
+
+def _one_after_another(graphs: Sequence[TemporalGraph]) -> TemporalGraph:
+    first = graphs[0]
+    if not all(graph.nodes.equals(first.nodes) for graph in graphs):
+        nodes = first.nodes.append([graph.nodes for graph in graphs[1:]]).unique()
+        graphs = [graph.select_nodes(nodes, add_absent=True) for graph in graphs]
+    joined = graphs[0].replace(
+        **_joined_arrays(graphs, lambda arrays, blank: np.concatenate(arrays)),
+        edges=Edges.one_after_another([(graph.flat_edges, len(graph)) for graph in graphs]),
+        times=_joined_labels([graph.times for graph in graphs]),
+    )
+    joined.origin, joined.first_step = first.origin, first.first_step
+    return joined
+
+
+def _beside_each_other(graphs: Sequence[TemporalGraph]) -> TemporalGraph:
+    longest = max(graphs, key=len)
+    return longest.replace(
+        **_joined_arrays(graphs, side_by_side),
+        edges=Edges.beside_each_other([(graph.flat_edges, graph.n_nodes) for graph in graphs], len(longest)),
+        nodes=_joined_labels([graph.nodes for graph in graphs]),
+    )

@@ -1,6 +1,5 @@
 """From a user's graph to standardised tensors on a device, by rules fixed at training time."""
 
-import copy
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -13,7 +12,6 @@ from probgraph._core.memory import allocate
 from probgraph._core.tensors import is_observed, to_tensor
 from probgraph._core.typing import Tensors
 from probgraph.data.graph import TemporalGraph
-from probgraph.data.labels import with_features
 from probgraph.data.timeline import Clock
 from probgraph.emissions import Emission
 from probgraph.emissions.distinct import distinct_rows
@@ -74,7 +72,7 @@ class Preprocessor:
     ) -> tuple["Preprocessor", Tensor]:
         """The rules, and the standardised rows that EM starts from. It holds about `room` node-steps at a time."""
         features, ranks = graphs[0].features, graphs[0].ranks
-        parts = [part for graph in graphs for part in _node_blocks(with_features(graph, features), room)]
+        parts = [part for graph in graphs for part in _node_blocks(graph.with_features(features), room)]
 
         def loaded() -> Iterator[Tensor]:
             return (_load(part, family, None, device)[0] for part in parts)
@@ -107,7 +105,7 @@ class Preprocessor:
 
     def prepare(self, graph: TemporalGraph, parameters: Tensors | None, device: torch.device) -> PreparedGraph:
         """`parameters` is any layer's emission, once there is one."""
-        graph = with_features(graph, self.features)
+        graph = graph.with_features(self.features)
         x, absent = _load(graph, self.family, parameters, device)
         centre, spread = self.scaling.of(graph.nodes, x.device)
         if self.family.standardised:
@@ -119,13 +117,10 @@ class Preprocessor:
         return PreparedGraph(x, absent, centre, spread, neighbours, position)
 
 
-def _node_blocks(graph: TemporalGraph, room: int) -> Iterator[TemporalGraph]:
-    """For their values only: each keeps the whole graph's edges."""
-    size = max(1, room // len(graph))
-    for start in range(0, graph.n_nodes, size):
-        part, nodes = copy.copy(graph), slice(start, start + size)
-        part.x, part.present, part.nodes = graph.x[:, nodes], graph.present[:, nodes], graph.nodes[nodes]
-        yield part
+def _node_blocks(graph: TemporalGraph, room: int) -> list[TemporalGraph]:
+    """The graph's values in blocks of nodes, each of about `room` node-steps, without edges."""
+    size, values = max(1, room // len(graph)), graph.replace(edges=None)
+    return [values.select_nodes(slice(start, start + size)) for start in range(0, graph.n_nodes, size)]
 
 
 def _load(

@@ -9,7 +9,6 @@ import pandas as pd
 from probgraph._core.progress import bars
 from probgraph._core.validation import check_number
 from probgraph.data.graph_lists import Graphs, require_unsharded
-from probgraph.data.labels import with_features
 from probgraph.emissions import Emission
 from probgraph.io.format import Saved, restore_settings
 from probgraph.models.auto_search import Settings, SettingsSearch, hold_out, try_settings
@@ -55,7 +54,7 @@ class AutoHMM4G(BaseHMM4G):
     def fit(self, graphs: Graphs, y: None = None) -> Self:
         """Search, then fit the best settings on all of `graphs`."""
         items = require_unsharded(graphs, "AutoHMM4G")
-        items = [with_features(graph, items[0].features) for graph in items]
+        items = [graph.with_features(items[0].features) for graph in items]
         seasons = seasons_of(self.season)
         fixed = {name: value for name, value in self.get_params().items() if name not in ("season", "validation")}
         split = hold_out(items, check_number("validation", self.validation, 0, 1))

@@ -24,7 +24,6 @@ from probgraph.data.graph_lists import (
     sum_and_count,
     to_numpy_like,
 )
-from probgraph.data.labels import with_features
 from probgraph.fitting.pruning import state_usage
 from probgraph.inference.chunking import fits
 from probgraph.inference.embedding import EmbeddingSpec, embed, pooled
@@ -230,7 +229,7 @@ class BaseHMM4G(Runner):
         """
         stack, results = self._up_to(layer), []
         for graph in require_unsharded(graphs, "impute"):
-            x = with_features(graph, self.features_).x
+            x = graph.with_features(self.features_).x
             wanted = np.isnan(x) & graph.present[..., None]
             prepared = stack.prepare(graph, self._device())
             results.append(

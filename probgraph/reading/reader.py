@@ -8,7 +8,6 @@ import pandas as pd
 
 from probgraph._core.typing import StrPath
 from probgraph._core.validation import check_choice, check_integer
-from probgraph.data.edges import check_edges
 from probgraph.data.graph import TemporalGraph
 from probgraph.reading.edges import read_links
 from probgraph.reading.tables import Dialect, Table
@@ -61,7 +60,7 @@ def read(
         links = read_links(
             Table(edges, "edges", dialect), graph, time, source, target, weight, coordinates, neighbours, directed
         )
-        graph.flat_edges = check_edges(links["edges"], links["weights"], graph.n_steps, graph.n_nodes)
+        graph = graph.replace(**links)
     for note in dialect.notes:
         warnings.warn(note, ReadingNote, stacklevel=2)
     return graph if max_gap is None else _split(graph, check_integer("max_gap", max_gap, 0))

@@ -117,13 +117,9 @@ class Stream:
         names = labels.storable(given.nodes)
         if self.nodes.empty or names.equals(self.nodes):
             return given, slice(None)
-        rows = self.nodes.get_indexer(names)
-        nodes = self.nodes.append(names[rows < 0]) if (rows < 0).any() else self.nodes
-        rows[rows < 0] = np.arange(len(self.nodes), len(nodes))
-        x, present = np.full((1, len(nodes), given.n_features), np.nan), np.zeros((1, len(nodes)), bool)
-        x[:, rows], present[:, rows] = given.x, given.present
-        edges = given.flat_edges
-        return TemporalGraph(x, rows[edges.pairs], edges.weights, present=present, nodes=nodes, times=given.times), rows
+        newcomers = names[self.nodes.get_indexer(names) < 0]
+        nodes = self.nodes.append(newcomers) if len(newcomers) else self.nodes
+        return given.replace(nodes=names).select_nodes(nodes, add_absent=True), nodes.get_indexer(names)
 
     def save(self, path: StrPath) -> None:
         """Write the stream, model included, so that `probgraph.load` resumes it."""

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import probgraph as pg
-from tests.oracles.models import random_graph
+from tests.oracles.models import adjacency, random_graph
 
 X = np.arange(12.0).reshape(4, 3)
 EDGES = [[0, 1], [1, 2]]
@@ -78,3 +78,75 @@ def test_two_steps_of_edges_are_not_mistaken_for_one_list():
 def test_bad_input_is_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         pg.TemporalGraph(**{"x": X} | arguments)
+
+
+def labelled(seed=0, **options):
+    graph = random_graph(seed=seed, **options)
+    return graph.replace(nodes=list("abcdefg"), times=np.arange(100, 112), y=graph.x[..., 0] * 2, features=["p", "q"])
+
+
+def assert_same(graph, other):
+    for name in ("x", "y", "present", "nodes", "times", "features"):
+        assert_array_equal(getattr(graph, name), getattr(other, name))
+    assert_allclose(adjacency(graph, True), adjacency(other, True))
+
+
+def test_replace_changes_only_what_is_given_and_checks_it():
+    graph = labelled()[3:]
+    doubled = graph.replace(x=graph.x * 2)
+    assert_same(doubled.replace(x=graph.x), graph)
+    assert (doubled.first_step, doubled.origin[0]) == (3, 100)
+    assert_array_equal(doubled.x, graph.x * 2)
+    assert graph.replace(edges=graph.edges).weights is None
+    assert_allclose(adjacency(graph.replace(weights=[2 * w for w in graph.weights]), True), 2 * adjacency(graph, True))
+    with pytest.raises(ValueError, match="times has 9 labels, but x needs 4"):
+        graph.replace(x=graph.x[:4])
+    with pytest.raises(ValueError, match="unknown node"):
+        graph.replace(x=graph.x[:, :2], y=None, present=None, nodes=None)
+    with pytest.raises(TypeError, match="no field 'z'"):
+        graph.replace(z=1)
+
+
+@pytest.mark.parametrize("timed", [True, False])
+@pytest.mark.parametrize(
+    ("nodes", "positions"),
+    [(["f", "a", "c"], [5, 0, 2]), (slice(2, 6), [2, 3, 4, 5]), ([True, False] * 3 + [True], [0, 2, 4, 6])],
+)
+def test_selected_nodes_keep_their_values_and_the_edges_among_them(nodes, positions, timed):
+    graph = labelled(timed=timed)
+    part = graph.select_nodes(nodes)
+    for name in ("x", "y", "present"):
+        assert_array_equal(getattr(part, name), getattr(graph, name)[:, positions])
+    assert part.nodes.equals(graph.nodes[positions])
+    assert_array_equal(adjacency(part, True), adjacency(graph, True)[:, positions][:, :, positions])
+
+
+def test_an_unknown_label_is_an_error_or_an_absent_node():
+    with pytest.raises(ValueError, match="no node 'z'"):
+        labelled().select_nodes(["a", "z"])
+    part = labelled().select_nodes(["z", "g"], add_absent=True)
+    assert not part.present[:, 0].any()
+    assert np.isnan(part.x[:, 0]).all()
+    assert_array_equal(part.x[:, 1], labelled().x[:, 6])
+
+
+@pytest.mark.parametrize("timed", [True, False])
+def test_slices_concatenate_to_the_whole_whatever_their_order_of_nodes_and_features(timed):
+    graph = labelled(timed=timed)
+    later = graph[5:].select_nodes(graph.nodes[::-1])
+    later = later.replace(x=later.x[..., ::-1], features=["q", "p"])
+    joined = pg.TemporalGraph.concatenate([graph[2:5], later])
+    assert_same(joined, graph[2:])
+    assert joined.first_step == 2
+    with pytest.raises(ValueError, match="more than once"):
+        pg.TemporalGraph.concatenate([graph, graph])
+
+
+def test_graphs_side_by_side_have_no_edges_between_them():
+    short, long = random_graph(4, 3, timed=True), random_graph(6, 5, seed=1, timed=False).replace(weights=None)
+    joined = pg.TemporalGraph.concatenate([short, long], axis="node")
+    expected = np.zeros((6, 8, 8))
+    expected[:4, :3, :3], expected[:, 3:, 3:] = adjacency(short, True), adjacency(long, True)
+    assert_array_equal(adjacency(joined, True), expected)
+    assert_array_equal(joined.x[:4, :3], short.x)
+    assert not joined.present[4:, :3].any()

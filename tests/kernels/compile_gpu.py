@@ -16,6 +16,7 @@ from triton.compiler import ASTSource
 
 from probgraph.kernels.contract import LANES, LOOKUP, PLAIN, QUADRATIC, Chains, Evidence
 from probgraph.kernels.gpu import launch as gpu
+from probgraph.kernels.gpu import sweeps
 
 # Bytes per block. The sm_80 binary's figure is that of sm_86 and sm_89, the smallest cards of its family.
 SHARED_MEMORY = {80: 99 * 1024, 90: 227 * 1024}
