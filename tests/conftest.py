@@ -17,6 +17,12 @@ if not HAS_GPU:
 needs_triton = pytest.mark.skipif(find_spec("triton") is None, reason="Triton is not installed")
 
 
+def pytest_configure(config):
+    if config.getoption("numprocesses"):
+        # Workers inherit these. Each has one core, which more threads would only fight over.
+        os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+
+
 @pytest.fixture(params=["numba", pytest.param("triton", marks=needs_triton)])
 def device(request, monkeypatch):
     """The device that runs each kernel. With no GPU, CPU tensors go through Triton's interpreter."""

@@ -1,10 +1,14 @@
-"""The manual's examples run, and its links lead somewhere."""
+"""The examples of the manual and of docstrings run, links lead somewhere, and the map of the package is true."""
 
+import doctest
+import importlib
 import re
 import shlex
 import sys
+import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import probgraph as pg
@@ -13,6 +17,15 @@ from probgraph.datasets.outbreak import simulate_outbreak
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
+PACKAGE = ROOT / "probgraph"
+PARTS = [path for path in PACKAGE.iterdir() if not path.name.startswith("__")]
+FOLDERS = [path for path in PARTS if any(path.glob("*.py"))]
+SOURCES = sorted([*PACKAGE.glob("*.py"), *(path for folder in FOLDERS for path in folder.rglob("*.py"))])
+MODULES_WITH_EXAMPLES = [
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__")
+    for path in SOURCES
+    if ">>> " in path.read_text(encoding="utf-8")
+]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -33,3 +46,27 @@ def test_examples_run_and_links_resolve(page, tmp_path, monkeypatch):
             with pytest.raises(SystemExit) as stop:
                 cli.main()
             assert stop.value.code == 0
+
+
+@pytest.mark.parametrize("name", MODULES_WITH_EXAMPLES)
+def test_docstring_examples(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(pg.neural.NeuralModel, "_by_name", dict(pg.neural.MODELS))
+    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    module = importlib.import_module(name)
+    results = doctest.testmod(module, extraglobs={"pg": pg, "np": np}, optionflags=flags, verbose=False)
+    assert results.attempted
+    assert not results.failed
+
+
+def test_the_table_of_parts_the_import_contract_and_the_folders_agree():
+    table = re.findall(r"^\| `([\w./]+)` \|", (ROOT / "CONTRIBUTING.md").read_text(encoding="utf-8"), re.MULTILINE)
+    modules = [path.name for path in PARTS if path.suffix == ".py"]
+    assert sorted(table) == sorted([*modules, *(f"{folder.name}/" for folder in FOLDERS)])
+    assert len(list(PACKAGE.glob("*.py"))) <= 8
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))
+    layers = project["tool"]["importlinter"]["contracts"][0]["layers"]
+    assert [Path(part).stem for part in table] == layers[::-1]
+    packages = {".".join(path.parent.relative_to(ROOT).parts) for path in SOURCES}
+    assert packages == set(project["tool"]["setuptools"]["packages"])

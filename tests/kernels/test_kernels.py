@@ -175,7 +175,7 @@ def test_cpu_kernel_for_every_number_of_states(n_states):
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 processors")
 @pytest.mark.parametrize(("processor", "features"), [("haswell", "+avx,+avx2,+fma"), ("generic", "")])
 def test_cpu_kernel_with_narrower_registers(processor, features):
-    command = [sys.executable, "-m", "pytest", "-q", f"{__file__}::test_cpu_kernel_for_every_number_of_states"]
+    command = [sys.executable, "-m", "pytest", "-q", "-n0", f"{__file__}::test_cpu_kernel_for_every_number_of_states"]
     environment = os.environ | {"NUMBA_CPU_NAME": processor, "NUMBA_CPU_FEATURES": features}
     result = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout
