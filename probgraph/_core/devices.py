@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-DTYPES = {"float32": torch.float32, "float64": torch.float64}
+from probgraph._core.choices import PRECISIONS
+
+DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in PRECISIONS}
 _GENERATOR_IN_USE = threading.RLock()
 
 

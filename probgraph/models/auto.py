@@ -1,7 +1,6 @@
 """HMM4G with its settings chosen on the tail of the training data."""
 
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Self
 
 import pandas as pd
@@ -14,13 +13,14 @@ from probgraph.io.format import Saved, restore_settings
 from probgraph.models.auto_search import Settings, SettingsSearch, hold_out, try_settings
 from probgraph.models.base import BaseHMM4G
 from probgraph.models.hmm4g import HMM4G
+from probgraph.models.settings import AutoSettings
 from probgraph.preprocessing.seasonality import seasons_of
 
 _FINAL_ITERATIONS = 80
 
 
 @dataclass(eq=False, repr=False)
-class AutoHMM4G(BaseHMM4G):
+class AutoHMM4G(AutoSettings, BaseHMM4G):
     """An HMM4G that chooses its states, depth, lags, season, scaling and emission, then refits on all the data.
 
     Settings are compared by the CRPS of one-step forecasts of the tail of the training data, because a density
@@ -38,18 +38,6 @@ class AutoHMM4G(BaseHMM4G):
     best_estimator_ : the `HMM4G` fitted with them.
     trials_ : a table of all that was tried. Its `crps` is in standard deviations of each feature.
     """
-
-    season: float | Sequence[float] | None = None
-    _: KW_ONLY
-    validation: float = 0.2
-    embedding: str = "unibigram"
-    use_weights: bool = True
-    memory: Sequence[float] = ()
-    dtype: str = "float32"
-    device: str = "auto"
-    max_gigabytes: float | None = None
-    random_state: int | None = 0
-    verbose: bool | None = None
 
     def fit(self, graphs: Graphs, y: None = None) -> Self:
         """Search, then fit the best settings on all of `graphs`."""

@@ -1,13 +1,13 @@
 """The HMM4G estimator: its settings, and its fit."""
 
 import copy
-from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import torch
 
+from probgraph._core.choices import CONTEXTS, SCALES
 from probgraph._core.devices import DTYPES, choose_device
 from probgraph._core.progress import Report, bars
 from probgraph._core.typing import StrPath
@@ -27,6 +27,7 @@ from probgraph.io.format import Saved, restore_settings
 from probgraph.io.stack import describe_stack, rebuild_stack
 from probgraph.kernels.contract import MAX_STATES
 from probgraph.models.base import BaseHMM4G
+from probgraph.models.settings import HMM4GSettings
 from probgraph.preprocessing.regressors import Past
 from probgraph.preprocessing.seasonality import seasons_of
 
@@ -35,7 +36,7 @@ _NOT_IN_THE_FIT = ("embedding", "memory", "device", "max_gigabytes", "verbose")
 
 
 @dataclass(eq=False, repr=False)
-class HMM4G(BaseHMM4G):
+class HMM4G(HMM4GSettings, BaseHMM4G):
     """A stack of input-output hidden Markov models on a temporal graph, fitted without labels.
 
     Layer 0 is an HMM that all nodes share. Each later layer lets the neighbours' states in the layer
@@ -75,38 +76,15 @@ class HMM4G(BaseHMM4G):
 
     _KIND = "HMM4G"  # in a saved file
 
-    n_states: int = 10
-    n_layers: int = 3
-    _: KW_ONLY
-    max_iter: int = 40
-    tol: float = 1e-4
-    emission: str | Emission | type[Emission] = "gaussian"
-    context: str = "lagged"
-    embedding: str = "unibigram"
-    use_weights: bool = True
-    scale: str = "pooled"
-    lags: int = 0
-    season: float | Sequence[float] | None = None
-    decays: Sequence[float] = (0.7, 0.9, 0.98)
-    shrinkage: float = 100.0
-    memory: Sequence[float] = ()
-    pseudocount: float = 0.1
-    min_variance: float = 1e-6
-    dtype: str = "float32"
-    device: str = "auto"
-    max_gigabytes: float | None = None
-    random_state: int | None = 0
-    verbose: bool | None = None
-
     def _check_settings(self) -> None:
         check_integer("n_states", self.n_states, 1, MAX_STATES)
         check_integer("n_layers", self.n_layers, 1)
         check_integer("max_iter", self.max_iter, 1)
         if self.tol != 0:
             check_number("tol", self.tol, 0)
-        check_choice("context", self.context, ("lagged", "concurrent"))
+        check_choice("context", self.context, CONTEXTS)
         check_choice("use_weights", self.use_weights, (True, False))
-        check_choice("scale", self.scale, ("pooled", "node"))
+        check_choice("scale", self.scale, SCALES)
         EmbeddingSpec.of(self.embedding, self.memory)
         # Below these, probabilities and squared distances leave the range in which float32 is exact.
         check_number("pseudocount", self.pseudocount, 1e-13)

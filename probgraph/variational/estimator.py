@@ -18,6 +18,7 @@ from probgraph.inference.chunking import working_bytes
 from probgraph.inference.layer import Layer
 from probgraph.kernels.contract import LEAST_PROBABILITY
 from probgraph.models.hmm4g import HMM4G
+from probgraph.models.settings import VariationalSettings
 from probgraph.variational.guide import LayerGuide, Posterior
 from probgraph.variational.layer_model import LayerModel
 from probgraph.variational.likelihood import Likelihood
@@ -35,7 +36,7 @@ _MEAN_DRAWS = 1000  # from which the emission's posterior mean is estimated
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class VariationalHMM4G(HMM4G):
+class VariationalHMM4G(VariationalSettings, HMM4G):
     """HMM4G with a variational posterior over each layer's parameters, started from EM.
 
     Embeddings, scores and forecasts average over `n_draws` fixed draws from it. `initial_`, `transition_`,
@@ -58,15 +59,6 @@ class VariationalHMM4G(HMM4G):
     """
 
     _KIND = "VariationalHMM4G"
-
-    concentration: float = 0.5
-    coupling: float = 5.0
-    prior_variance: float = 0.1
-    prior_strength: float = 3.0
-    n_steps: int = 200
-    batch_size: int = 256
-    learning_rate: float = 0.3
-    n_draws: int = 32
 
     def adjust_priors(self, priors: Priors, layer: int) -> Priors:
         """Override this to fit with other priors; see `LayerModel`."""
