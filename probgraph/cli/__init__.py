@@ -1,24 +1,46 @@
-"""The command line. Heavy imports wait inside the commands, so that --help answers at once."""
+"""The command line: one file per command in `commands`, and what they share beside it.
 
-import re
+`--help` must answer at once. So `options`, `settings`, `messages` and the commands import nothing heavy at the top,
+and a command imports `inputs`, `fitting` and `outputs`, which load torch, inside its function.
+"""
+
 import sys
+from typing import Annotated
 
-from probgraph.cli.commands import app
+import typer
 
-# LayerOutput name Python's arguments; here they are options.
-_ARGUMENT = re.compile(
-    r"\b(time|node|features|targets|source|target|weight|coordinates|edges|decimal|encoding)=('[^']+')?"
+import probgraph as pg
+from probgraph.cli.commands import compare, demo, embed, fit, forecast, reproduce, score
+from probgraph.cli.messages import in_options
+from probgraph.cli.options import with_groups
+
+_USAGE_ERROR = 2  # an exit status
+
+app = typer.Typer(
+    help="Embeddings, anomalies, forecasts and comparisons for values on a network that change over time.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
 )
+for command in (demo.demo, fit.fit, embed.embed, score.score, forecast.forecast, compare.compare, reproduce.reproduce):
+    app.command()(with_groups(command))
 
 
-def in_options(message: str) -> str:
-    message = message.replace("dayfirst=True or dayfirst=False", "--day-first or --month-first")
-    return _ARGUMENT.sub(
-        lambda found: " ".join(filter(None, [f"--{found[1]}", found[2]])), " ".join(message.splitlines())
-    )
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"probgraph {pg.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_print_version, help="Show the version.")] = False,
+) -> None:
+    pass
 
 
 def main() -> None:
+    """Run the command in `sys.argv`. What the user can mend ends in one line, without a traceback."""
     try:
         sys.exit(app(prog_name="probgraph", standalone_mode=False) or 0)
     except (ValueError, OSError, MemoryError) as error:
@@ -26,4 +48,4 @@ def main() -> None:
     except Exception as error:
         if not hasattr(error, "format_message"):  # typer's errors of usage have it
             raise
-        sys.exit(f"Error: {error.format_message()}" if error.format_message() else 2)
+        sys.exit(f"Error: {error.format_message()}" if error.format_message() else _USAGE_ERROR)

@@ -1,3 +1,4 @@
+import inspect
 import os
 import re
 import subprocess
@@ -7,10 +8,15 @@ import duckdb
 import numpy as np
 import pandas as pd
 import pytest
+import typer
 from numpy.testing import assert_allclose, assert_array_equal
 
 import probgraph as pg
 from probgraph import cli
+from probgraph._core import choices
+from probgraph.cli.inputs import steps_before, steps_from
+from probgraph.cli.settings import KINDS
+from probgraph.emissions import registry
 from tests.oracles.models import random_graph, replaced
 
 GRAPH = replaced(random_graph(20, 3), nodes=["=1+1", "007", 'a,"b"'])
@@ -85,7 +91,12 @@ def test_a_concurrent_score_is_labelled_as_such(run):
         ("embed nothing.csv", "neither a file nor one of"),
         ("embed data --time day", "--time applies to files"),
         ("embed data --plot e.jpg", "end its name in"),
-        ("forecast data --quantiles 0.5,x", "strictly between 0 and 1"),
+        ("forecast data --quantiles 0.5,x", "--quantiles takes numbers parted by commas, not '0.5,x'"),
+        ("forecast data --quantiles 0.5,2", "strictly between 0 and 1"),
+        ("fit data --decays 0.5;0.9", "--decays takes numbers"),
+        ("fit data --kind hmm4g --n-draws 3", "--kind hmm4g has no --n-draws"),
+        ("fit data --kind best", "--kind must be one of"),
+        ("embed data -m missing --until 3", "--until only applies to a new fit"),
         ("forecast data --horizon 0", "--horizon"),
         ("fit data --kind auto --states 3", "chooses --states itself"),
         ("compare data --models mean,nope", "no model 'nope'"),
@@ -154,13 +165,75 @@ def test_messages_name_options_not_arguments(run, tmp_path):
     assert "the right one with --time" in run("embed x.csv --time when")[0]
 
 
-def test_compare_and_reproduce(run, files, tmp_path):
+def test_compare(run, files, tmp_path):
     status, output = run("compare x.csv -e e.csv --models simple-ff --quick --origins 2 -o table.csv")
     assert (status, "Simple-FF" in output) == (0, True)
     assert pd.read_csv("table.csv")["model"].tolist() == ["Mean", "Linear", "Last value", "Lagged linear", "Simple-FF"]
-    assert re.search(r"HMM4G .* 1\.769", run("reproduce pedalme --models mean,hmm4g --quick")[1])
+
+
+def test_reproduce_prints_our_own_result_beside_the_papers(run):
+    status, output = run("reproduce pedalme --models mean,hmm4g --quick -o table.csv")
+    row = pd.read_csv("table.csv", index_col="model").loc["HMM4G"]
+    expected = pg.evaluation.compare(GRAPH, ["hmm4g"], grid="quick", n_seeds=1).table.loc["HMM4G", "mse"]
+    assert (status, row["runs"], row["paper_mse"]) == (0, 1, 1.769)
+    assert_allclose(row["mse"], expected, equal_nan=False)
+    printed = re.search(r"^ *HMM4G +([\d.]+) .* 1\.769", output, re.MULTILINE)
+    assert_allclose(float(printed[1]), expected, rtol=5e-3)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_every_setting_is_an_option_that_shows_the_estimators_default(kind):
+    options = {option.name: option for option in typer.main.get_command(cli.app).commands["fit"].params}
+    for name, default in getattr(pg, KINDS[kind].estimator)().get_params().items():
+        assert options[name].default is None
+        shown = ",".join(map(str, default)) if isinstance(default, tuple) else "" if default is None else str(default)
+        assert options[name].show_default == (shown or False)
+
+
+def test_help_lists_the_choices_and_defaults_of_the_library():
+    assert choices.EMISSIONS == registry.NAMES
+    options = {option.name: option for option in typer.main.get_command(cli.app).commands["fit"].params}
+    for name in ("neighbours", "encoding"):
+        assert options[name].show_default == str(inspect.signature(pg.read).parameters[name].default)
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        (
+            "--n-states 2 --lags 1 --season 4,6.5 --decays 0.5 --no-use-weights --tol 0 --max-iter 2 --dtype float64",
+            pg.HMM4G(2, lags=1, season=(4, 6.5), decays=(0.5,), use_weights=False, tol=0, max_iter=2, dtype="float64"),
+        ),
+        ("--states 2 --n-layers 1 --season 4 --decays= --seed 3", pg.HMM4G(2, 1, season=4, decays=(), random_state=3)),
+        ("--states 2 --layers 1 --n-steps 2 --n-draws 2", pg.VariationalHMM4G(2, 1, n_steps=2, n_draws=2)),
+        ("--validation 0.3 --embedding unigram", pg.AutoHMM4G(validation=0.3, embedding="unigram")),
+    ],
+    ids=["several", "one or none", "variational", "auto"],
+)
+def test_options_reach_the_estimator_that_takes_them(run, options, expected):
+    assert run(f"fit data {options}")[0] == 0
+    saved = pg.load("model.safetensors")
+    assert (type(saved), saved.get_params()) == (type(expected), expected.get_params())
+
+
+def test_settings_that_apply_after_a_fit_go_with_a_saved_model(run):
+    model = pg.HMM4G(2, 1).fit(GRAPH)
+    model.save("m.safetensors")
+    assert run("embed data -m m.safetensors --embedding unigram --memory 0.5 --device cpu -o e.npy")[0] == 0
+    assert_array_equal(np.load("e.npy"), model.set_params(embedding="unigram", memory=[0.5]).transform(GRAPH))
+
+
+@pytest.mark.parametrize("position", range(1, 9))
+def test_steps_are_counted_through_all_the_runs(position):
+    runs = [GRAPH[:3], GRAPH[5:6], GRAPH[10:15]]
+    times = [time for graph in runs for time in graph.times]
+    assert [time for graph in steps_before(runs, position) for time in graph.times] == times[:position]
+    assert [time for graph in steps_from(runs, position) for time in graph.times] == times[position:]
 
 
 def test_help_loads_nothing_heavy():
-    code = "import sys, probgraph.cli; print({'numpy', 'torch', 'pandas'} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+    code = "import sys, probgraph.cli; probgraph.cli.app(['fit', '--help'], standalone_mode=False); "
+    code += "print({'numpy', 'torch', 'pandas'} & set(sys.modules))"
+    output = subprocess.check_output([sys.executable, "-c", code], encoding="utf-8")
+    assert "Fitting" in output
+    assert output.endswith("set()\n")

@@ -1,0 +1,1 @@
+"""One file per command. A new one is listed in `probgraph.cli`."""

@@ -1,0 +1,95 @@
+"""From the DATA argument and the options for reading to graphs."""
+
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+import probgraph as pg
+from probgraph.cli.messages import N_RANKS, counted, flag, in_options, note
+from probgraph.cli.options import Data
+from probgraph.data.graph import TemporalGraph
+
+_LISTS_OF_COLUMNS = ("features", "targets", "coordinates")
+_MOST_FEATURES_NAMED = 6
+
+
+def load_graphs(data: Data, *, may_share: bool = False) -> list[TemporalGraph]:
+    """One graph, or several with --max-gap. With `may_share`, each process of torchrun gets its share of the nodes."""
+    if N_RANKS > 1 and not may_share:
+        raise ValueError("Only fit runs under torchrun. Give its model to this command, in one process.")
+    notes: list[str] = []
+    if data.data in pg.datasets.NAMES and not Path(data.data).is_file():
+        graphs = [_load_data_set(data)]
+    elif not Path(data.data).expanduser().exists():
+        raise FileNotFoundError(f"{data.data} is neither a file nor one of {', '.join(pg.datasets.NAMES)}.")
+    elif data.data.lower().endswith(".npy"):
+        graphs = [_load_arrays(data)]
+    else:
+        graphs, notes = _load_tables(data)
+    note(f"Read {_summary(graphs)}.")
+    if notes:
+        note(in_options(" ".join(notes)))
+    return [pg.distributed.shard(graph) for graph in graphs] if N_RANKS > 1 else graphs
+
+
+def _load_data_set(data: Data) -> TemporalGraph:
+    if unused := list(data.given()):
+        raise ValueError(f"{flag(unused[0])} applies to files, not to the data set {data.data}.")
+    return pg.datasets.load(data.data)
+
+
+def _load_arrays(data: Data) -> TemporalGraph:
+    """Values [T, N] or [T, N, F], mapped rather than read, and edges [2, E]."""
+    if unused := [name for name in data.given() if name != "edges"]:
+        raise ValueError(f"{flag(unused[0])} applies to tables, not to arrays.")
+    if data.edges and data.edges.suffix.lower() != ".npy":
+        raise ValueError("Values in a .npy file have no labels, so their edges must be a .npy array [2, E] too.")
+    x = np.lib.format.open_memmap(Path(data.data).expanduser(), "r")
+    edges = np.lib.format.open_memmap(data.edges.expanduser(), "r") if data.edges else None
+    return TemporalGraph(x, edges)
+
+
+def _load_tables(data: Data) -> tuple[list[TemporalGraph], list[str]]:
+    """The graphs, and the notes on what was left out."""
+    arguments = {name: value.split(",") if name in _LISTS_OF_COLUMNS else value for name, value in data.given().items()}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", pg.reading.ReadingNote)
+        result = pg.read(data.data, **arguments)
+    return result if isinstance(result, list) else [result], [str(warning.message) for warning in caught]
+
+
+def _summary(graphs: list[TemporalGraph]) -> str:
+    first = graphs[0]
+    begin, end = first.times[:1].append(graphs[-1].times[-1:]).astype(str)
+    steps = counted(sum(map(len, graphs)), "step")
+    if len(graphs) > 1:
+        steps += f" in {len(graphs)} runs"
+    names = first.features.tolist()
+    are_named = len(names) <= _MOST_FEATURES_NAMED and isinstance(names[0], str)
+    features = ", ".join(names) if are_named else counted(len(names), "feature")
+    edges = counted(first.flat_edges.pairs.shape[1], "edge" if first.flat_edges.offsets is None else "timed edge")
+    # Step by step, because the values may be a mapped file larger than memory.
+    n_missing = sum(np.isnan(step).sum() for graph in graphs for step in graph.x)
+    missing = n_missing / sum(graph.x.size for graph in graphs)
+    return f"{steps} ({begin} to {end}), {counted(first.n_nodes, 'node')}, {features}, {edges}; {missing:.1%} missing"
+
+
+def steps_before(graphs: list[TemporalGraph], stop: int) -> list[TemporalGraph]:
+    """The first `stop` steps, counted through all the graphs."""
+    kept = []
+    for graph in graphs:
+        if stop > 0:
+            kept.append(graph[:stop])
+        stop -= len(graph)
+    return kept
+
+
+def steps_from(graphs: list[TemporalGraph], start: int) -> list[TemporalGraph]:
+    """All but the first `start` steps, counted through all the graphs."""
+    kept = []
+    for graph in graphs:
+        if start < len(graph):
+            kept.append(graph[max(start, 0) :])
+        start -= len(graph)
+    return kept

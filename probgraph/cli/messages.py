@@ -1,0 +1,42 @@
+"""Wording for the terminal, where Python's arguments are options."""
+
+import os
+import re
+
+import typer
+
+# torchrun sets these. Only the first process speaks and writes.
+RANK = int(os.environ.get("RANK", 0))
+N_RANKS = int(os.environ.get("WORLD_SIZE", 1))
+
+SHORT_NAMES = {"n_states": "states", "n_layers": "layers", "random_state": "seed", "dayfirst": "day-first"}
+_ARGUMENT = re.compile(
+    r"\b(?P<name>time|node|features|targets|source|target|weight|coordinates|edges|decimal|encoding)="
+    r"(?P<value>'[^']+')?"
+)
+
+
+def note(message: str) -> None:
+    """Tell of progress, on standard error."""
+    if RANK == 0:
+        typer.echo(message, err=True)
+
+
+def flag(name: str) -> str:
+    """The option that stands for an argument: "max_iter" is "--max-iter"."""
+    return "--" + SHORT_NAMES.get(name, name).replace("_", "-")
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as "1 step" or "1,200 steps"."""
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def in_options(message: str) -> str:
+    """A message of the library on one line, with `time='day'` turned into `--time 'day'`."""
+
+    def as_option(found: re.Match[str]) -> str:
+        return f"{flag(found['name'])} {found['value']}" if found["value"] else flag(found["name"])
+
+    message = message.replace("dayfirst=True or dayfirst=False", "--day-first or --month-first")
+    return _ARGUMENT.sub(as_option, " ".join(message.splitlines()))

@@ -1,0 +1,143 @@
+"""Pictures of how a fit went, what a network attends to, and how models compare."""
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from probgraph.data.graph import TemporalGraph
+from probgraph.plots.canvas import BLUE, Canvas, as_text, canvas, heatmap
+
+if TYPE_CHECKING:
+    from probgraph.models.base import BaseHMM4G
+    from probgraph.neural import DIAN, NeuralModel
+
+_MOST_ERROR_CURVES = 5
+
+
+def convergence(model: "BaseHMM4G | NeuralModel", figure: Canvas | None = None) -> Figure:
+    """Draw EM's objective or the ELBO for each layer, or a neural model's losses.
+
+    Parameters
+    ----------
+    model : estimator
+        A fitted model, whose `history_` is drawn.
+    figure : matplotlib Figure or SubFigure, optional
+        Where to draw. By default, a new figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The figure drawn on.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> model = pg.HMM4G(n_states=3, n_layers=2).fit(graph)
+    >>> figure = pg.plots.convergence(model)
+    """
+    history = model.history_
+    if isinstance(history, dict):
+        curves = history
+        xlabel, ylabel = "epoch", "loss"
+    else:
+        curves = {f"layer {depth}": values for depth, values in enumerate(history)}
+        is_variational = hasattr(model, "n_draws")
+        xlabel, ylabel = (
+            ("step", "ELBO per node-step") if is_variational else ("EM iteration", "objective per node-step")
+        )
+    figure = canvas(figure, 7, 4)
+    axes = figure.subplots()
+    for name, values in curves.items():
+        axes.plot(range(1, len(values) + 1), values, label=name, linewidth=1.2)
+    axes.set(xlabel=xlabel, ylabel=ylabel)
+    axes.legend(frameon=False)
+    return figure
+
+
+def attention(
+    model: "DIAN", graph: TemporalGraph, node: Hashable | None = None, figure: Canvas | None = None
+) -> Figure:
+    """Draw the attention that one node pays to each of its neighbours over time.
+
+    Parameters
+    ----------
+    model : DIAN
+        A fitted network.
+    graph : TemporalGraph
+        The data to run it on.
+    node : label, optional
+        By default, the node that most edges lead to.
+    figure : matplotlib Figure or SubFigure, optional
+        Where to draw. By default, a new figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The figure drawn on.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> model = pg.neural.DIAN(hidden=4, max_epochs=1).fit(graph)
+    >>> figure = pg.plots.attention(model, graph, "town-0")
+    """
+    senders, receivers = graph.flat_edges.pairs
+    labels = graph.nodes.tolist()
+    receiver = int(np.bincount(receivers, minlength=1).argmax()) if node is None else labels.index(node)
+    neighbours = np.unique(senders[receivers == receiver])
+    if not len(neighbours):
+        raise ValueError(f"No edge leads to the node {labels[receiver]!r}.")
+    paid = np.zeros((len(graph), len(neighbours)))
+    for step, shares in enumerate(model.attention(graph)):
+        senders, receivers = graph.flat_edges.at(step).pairs
+        incoming = receivers == receiver
+        np.add.at(paid[step], neighbours.searchsorted(senders[incoming]), shares[incoming])
+
+    figure = canvas(figure, 10, 4)
+    axes = figure.subplots()
+    image = heatmap(axes, paid, graph.times, graph.nodes[neighbours], cmap="Blues", vmin=0)
+    axes.set_title(f"Attention paid by {as_text(labels[receiver])}", loc="left")
+    figure.colorbar(image, label="share")
+    return figure
+
+
+def comparison(table: pd.DataFrame, errors: pd.DataFrame, figure: Canvas | None = None) -> Figure:
+    """Draw each model's test MSE, and how the five best gather error beyond the best's.
+
+    Parameters
+    ----------
+    table : pandas.DataFrame
+        A `Comparison`'s `table`, with a row per model.
+    errors : pandas.DataFrame
+        Its `errors`, with a row per test step or node and a column per model.
+    figure : matplotlib Figure or SubFigure, optional
+        Where to draw. By default, a new figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The figure drawn on.
+
+    Examples
+    --------
+    >>> result = pg.evaluation.compare(pg.datasets.simulate_outbreak(8, 40), ["mean"], n_seeds=1)
+    >>> figure = pg.plots.comparison(result.table, result.errors)
+    """
+    ranked = table.dropna(subset="mse").sort_values("mse")
+    figure = canvas(figure, 12, max(3.5, 1 + 0.3 * len(ranked)))
+    left, right = figure.subplots(1, 2)
+
+    colours = ["#a9b4c0" if verdict == "worse" else BLUE for verdict in ranked["versus_best"]]
+    left.barh(range(len(ranked)), ranked["mse"], xerr=ranked["mse_std"].fillna(0), color=colours)
+    left.set_yticks(range(len(ranked)), [as_text(name) for name in ranked.index])
+    left.set(xlabel="test MSE (blue: the best, or within noise of it)", ylim=(len(ranked) - 0.4, -0.6))
+
+    leaders = ranked.index[:_MOST_ERROR_CURVES]
+    for name in leaders:
+        right.plot((errors[name] - errors[leaders[0]]).cumsum())
+    right.legend(right.lines, [as_text(name) for name in leaders], frameon=False)
+    right.set(xlabel=errors.index.name, ylabel="running sum of MSE above the best's")
+    return figure

@@ -1,0 +1,125 @@
+"""Pictures of what a model expects, and of what it did not."""
+
+import math
+from collections.abc import Hashable, Iterable
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from probgraph.data.graph import TemporalGraph
+from probgraph.plots.canvas import BLUE, INK, RED, Canvas, as_text, canvas, heatmap, label_times, time_positions
+from probgraph.tasks.forecasting import Forecast
+
+_DEFAULT_PANELS = 6
+_LEAST_PAST_STEPS = 30
+_PAST_PER_FUTURE_STEP = 4
+_DARKEST_RARITY = 5  # a tail probability of 1e-5, or any less
+
+
+def forecast(
+    result: Forecast,
+    graph: TemporalGraph,
+    nodes: Iterable[Hashable] | None = None,
+    feature: int = 0,
+    figure: Canvas | None = None,
+) -> Figure:
+    """Draw recent values, then the forecast's mean with 50% and 90% intervals.
+
+    Parameters
+    ----------
+    result : Forecast
+        From `model.forecast(graph, horizon)`.
+    graph : TemporalGraph
+        The steps before the forecast.
+    nodes : list of labels, optional
+        A panel is drawn for each. By default, the six nodes with the highest forecasts.
+    feature : int, default 0
+        The position of the feature to show.
+    figure : matplotlib Figure or SubFigure, optional
+        Where to draw. By default, a new figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The figure drawn on.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> model = pg.HMM4G(n_states=3, n_layers=2).fit(graph)
+    >>> figure = pg.plots.forecast(model.forecast(graph, 5), graph, ["town-0", "town-3"])
+    """
+    mean = result.mean[..., feature]
+    if nodes is None:
+        chosen = np.argsort(-mean.mean(0))[:_DEFAULT_PANELS].tolist()
+    else:
+        chosen = [result.nodes.get_loc(node) for node in nodes]
+    q05, q25, q75, q95 = result.quantile([0.05, 0.25, 0.75, 0.95])[..., feature]
+    n_past = max(_LEAST_PAST_STEPS, _PAST_PER_FUTURE_STEP * len(result.times))
+    recent = graph.with_features(result.features)[-n_past:]
+    values = np.where(recent.present, recent.x[..., feature], np.nan)
+    past, future = np.split(time_positions(recent.times.append(result.times)), [len(recent)])
+
+    n_columns = min(len(chosen), 2)
+    n_rows = math.ceil(len(chosen) / n_columns)
+    figure = canvas(figure, 10, 0.6 + 2.1 * n_rows)
+    for panel, node in enumerate(chosen, start=1):
+        axes = figure.add_subplot(n_rows, n_columns, panel)
+        axes.plot(past, values[:, node], ".-", color=INK, linewidth=1, markersize=3)
+        for low, high in [(q05, q95), (q25, q75)]:
+            if len(future) > 1:
+                axes.fill_between(future, low[:, node], high[:, node], color=BLUE, alpha=0.22, linewidth=0)
+            else:  # a band over one step would have no width
+                axes.vlines(future, low[:, node], high[:, node], color=BLUE, alpha=0.22, linewidth=8)
+        axes.plot(future, mean[:, node], ".-", color=BLUE, markersize=3)
+        axes.set_title(as_text(result.nodes[node]), loc="left", fontsize=10)
+        label_times(axes, recent.times)
+    name = "" if isinstance(result.features, pd.RangeIndex) else f" of {as_text(result.features[feature])}"
+    figure.suptitle(f"Forecast{name}: mean, with 50% and 90% intervals")
+    return figure
+
+
+def anomalies(table: pd.DataFrame, graph: TemporalGraph, count: int = 10, figure: Canvas | None = None) -> Figure:
+    """Draw how rare each node-step is, and ring the rarest.
+
+    Parameters
+    ----------
+    table : pandas.DataFrame
+        From `model.anomalies`. Rows at times that `graph` lacks are left out.
+    graph : TemporalGraph
+        The steps and nodes to show.
+    count : int, default 10
+        How many node-steps to ring.
+    figure : matplotlib Figure or SubFigure, optional
+        Where to draw. By default, a new figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The figure drawn on.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> model = pg.HMM4G(n_states=3, n_layers=2).fit(graph)
+    >>> figure = pg.plots.anomalies(model.anomalies(graph), graph, count=3)
+    """
+    table = table[table["time"].isin(graph.times)]
+    steps = graph.times.get_indexer(pd.Index(table["time"]))
+    nodes = graph.nodes.get_indexer(pd.Index(table["node"]))
+    tails = table["tail_probability"].to_numpy(float)
+    rarity = np.full(graph.present.shape, np.nan)
+    rarity[steps, nodes] = -np.log10(tails.clip(min=np.finfo(float).tiny))
+
+    figure = canvas(figure, 10, 5)
+    axes = figure.subplots()
+    image = heatmap(axes, rarity, graph.times, graph.nodes, cmap="Blues", vmin=0, vmax=_DARKEST_RARITY)
+    axes.set_title("Anomalies", loc="left")
+    rarest = tails.argsort()[:count]
+    ring_times = time_positions(graph.times)[steps[rarest]]
+    axes.scatter(ring_times, nodes[rarest], s=110, facecolors="none", edgecolors=RED, linewidths=1.4)
+    powers = range(_DARKEST_RARITY + 1)
+    key = figure.colorbar(image, label="tail probability", extend="max")
+    key.set_ticks(powers, labels=[f"{10.0**-power:g}" for power in powers])
+    return figure
