@@ -29,17 +29,10 @@ def device(request, monkeypatch):
     if request.param == "triton":
         if HAS_GPU:
             return "cuda"
-        from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
-
         from probgraph.kernels.gpu import launch as gpu
+        from tests.kernels import interpreter
 
-        exact_dot = InterpreterBuilder.create_dot
-
-        def tensor_core_dot(builder, *operands):
-            # The interpreter multiplies in full precision, which would hide what the hardware drops.
-            cut = [TensorHandle((item.data.view("i4") & -0x2000).view("f4"), item.dtype) for item in operands[:2]]
-            return exact_dot(builder, *cut, *operands[2:])
-
-        monkeypatch.setattr(InterpreterBuilder, "create_dot", tensor_core_dot)
+        interpreter.round_like_tensor_cores(monkeypatch)
+        interpreter.skip_idle_work(monkeypatch)
         monkeypatch.setattr(kernels, "_backend", lambda device: gpu)
     return "cpu"

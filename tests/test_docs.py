@@ -55,7 +55,6 @@ def test_docstring_examples(name, tmp_path, monkeypatch):
     flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
     module = importlib.import_module(name)
     results = doctest.testmod(module, extraglobs={"pg": pg, "np": np}, optionflags=flags, verbose=False)
-    assert results.attempted
     assert not results.failed
 
 

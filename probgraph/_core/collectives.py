@@ -34,6 +34,7 @@ class ProcessGroup:
 
     @classmethod
     def holding(cls, n_nodes: int) -> "ProcessGroup":
+        """The job's group, in which this process holds `n_nodes` nodes."""
         counts = cls((0,)).all_gather(torch.tensor([n_nodes]))
         return cls((0, *counts.cumsum(0).tolist()), dist.get_rank())
 
@@ -51,7 +52,8 @@ class ProcessGroup:
         if not self:
             return rows
         n_ranks = dist.get_world_size()
-        return _swap(rows.repeat(n_ranks, *[1] * (rows.ndim - 1)), [len(rows)] * n_ranks)[0]
+        received, _ = _swap(torch.cat([rows] * n_ranks), [len(rows)] * n_ranks)
+        return received
 
     def all_gather_object(self, item: Any) -> list[Any]:
         """Every rank's item."""
@@ -65,15 +67,15 @@ class ProcessGroup:
         bounds = senders.new_tensor(self.bounds)
         first, stop = self.bounds[self.rank : self.rank + 2]
         elsewhere = (senders < first) | (senders >= stop)
-        needed = torch.zeros(self.bounds[-1], dtype=torch.bool, device=senders.device)
-        needed = needed.index_fill_(0, senders[elsewhere], True).nonzero()[:, 0]
-        n_needed = torch.searchsorted(needed, bounds).diff().tolist()
+        is_needed = torch.zeros(self.bounds[-1], dtype=torch.bool, device=senders.device)
+        is_needed[senders[elsewhere]] = True
+        needed = is_needed.nonzero()[:, 0]
+        n_needed = torch.searchsorted(needed, bounds).diff().tolist()  # from each rank
         asked, n_asked = _swap(needed, n_needed)
-        rows = torch.empty(self.bounds[-1], dtype=torch.int64, device=senders.device)
-        rows[torch.cat([torch.arange(first, stop, device=senders.device), needed])] = torch.arange(
-            stop - first + len(needed), device=senders.device
-        )
-        return Halo(asked - first, n_asked, n_needed), rows[senders]
+        held = torch.cat([torch.arange(first, stop, device=senders.device), needed])
+        row_of_node = torch.empty(self.bounds[-1], dtype=torch.int64, device=senders.device)
+        row_of_node[held] = torch.arange(len(held), device=senders.device)
+        return Halo(asked - first, n_asked, n_needed), row_of_node[senders]
 
 
 ALONE = ProcessGroup()

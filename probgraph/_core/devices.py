@@ -4,7 +4,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib.util import find_spec
-from typing import Any
 
 import numpy as np
 import torch
@@ -23,7 +22,8 @@ def private_generator(rng: np.random.Generator) -> Iterator[None]:
         yield
 
 
-def choose_device(name: Any, dtype: torch.dtype) -> torch.device:
+def choose_device(name: str | torch.device, dtype: torch.dtype) -> torch.device:
+    """The device that the setting `name` means, if the kernels can run on it in this precision."""
     if name == "auto":
         return torch.device("cuda" if dtype == torch.float32 and _has_usable_gpu() else "cpu")
     if str(name).partition(":")[0] not in ("cpu", "cuda"):

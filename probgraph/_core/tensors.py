@@ -1,4 +1,4 @@
-"""Small helpers for tensors, dicts of them, and devices."""
+"""Small helpers for tensors, and dicts of them."""
 
 from collections.abc import Sequence
 
@@ -7,6 +7,8 @@ import torch
 from torch import Tensor
 
 from probgraph._core.typing import Array, Tensors
+
+_CPU_BLOCK, _GPU_BLOCK = 1 << 17, 1 << 23  # values
 
 
 def to_tensor(array: Array, device: torch.device) -> Tensor:
@@ -36,16 +38,19 @@ def stacked_rows(arrays: Sequence[Tensor]) -> Tensor:
 
 def sorting_order(keys: Tensor, limit: int) -> Tensor:
     """The stable `argsort` of integers from 0 to `limit`."""
-    bits = len(keys).bit_length()
-    if keys.is_cuda or limit >> (63 - bits):
+    position_bits = len(keys).bit_length()
+    if keys.is_cuda or int(limit).bit_length() + position_bits > 63:
         return keys.argsort(stable=True)
     # NumPy's vectorised sort is ten times faster, and stable once each key ends in its own position.
-    return torch.from_numpy(np.sort(keys.numpy() << bits | np.arange(len(keys))) & (1 << bits) - 1)
+    tagged = (keys.numpy() << position_bits) | np.arange(len(keys))
+    position_mask = (1 << position_bits) - 1
+    return torch.from_numpy(np.sort(tagged) & position_mask)
 
 
 def block_rows(like: Tensor, width: int) -> int:
     """How many rows of `width` values to work on at once: what stays in a CPU's cache, or keeps a GPU busy."""
-    return max(1, (1 << 23 if like.is_cuda else 1 << 17) // max(1, width))
+    n_values = _GPU_BLOCK if like.is_cuda else _CPU_BLOCK
+    return max(1, n_values // max(1, width))
 
 
 def is_observed(x: Tensor) -> Tensor:

@@ -14,8 +14,10 @@ def on_sphere(latitude: Array, longitude: Array) -> Array:
 
 def nearest_edges(points: Array, count: int) -> Array:
     """[2, E]: into each of `points` [N, D] from its `count` nearest others, or from all if there are fewer."""
-    count, own = min(count, len(points) - 1), np.arange(len(points))
-    nearest = KDTree(points).query(points, list(range(1, count + 2)))[1]
-    # Among points in the same place, a point need not come first in its own list.
-    others = np.take_along_axis(nearest, (nearest == own[:, None]).argsort(1, stable=True), 1)[:, :count]
-    return np.stack([others.ravel(), own.repeat(count)])
+    count = min(count, len(points) - 1)
+    receivers = np.arange(len(points))
+    _, nearest = KDTree(points).query(points, list(range(1, count + 2)))  # one more, for the point itself
+    # Among points in the same place, a point need not come first in its own list. So move it last, and cut.
+    is_itself = nearest == receivers[:, None]
+    senders = np.take_along_axis(nearest, is_itself.argsort(1, stable=True), 1)[:, :count]
+    return np.stack([senders.ravel(), receivers.repeat(count)])

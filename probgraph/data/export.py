@@ -6,9 +6,8 @@ import shutil
 import tempfile
 import zipfile
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import IO
 
 import numpy as np
 import pandas as pd
@@ -19,6 +18,7 @@ from probgraph.data.graph import TemporalGraph
 
 TABLES = (".csv", ".parquet")
 RESULTS = (".npz", ".npy", *TABLES)
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def check_suffix(path: StrPath, allowed: Sequence[str]) -> str:
@@ -35,13 +35,36 @@ def _plain(labels: pd.Index) -> Array:
     return array.astype(str) if array.dtype == object else array
 
 
-def _inert(label: Any) -> Any:
+def _inert(text: str) -> str:
     """A leading apostrophe stops a spreadsheet from running text as a formula."""
-    return f"'{label}" if isinstance(label, str) and label.startswith(tuple("=+-@\t\r")) else label
+    return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
 
 
 def to_frame(values: Array, graph: TemporalGraph, name: str = "value") -> pd.DataFrame:
-    """A result [T, N] or [T, N, D] as one row per time and node."""
+    """Label a result with its graph's times and nodes.
+
+    Parameters
+    ----------
+    values : ndarray of shape [T, N] or [T, N, D]
+        A result for each step and node, such as scores or embeddings.
+    graph : TemporalGraph
+        The graph that it belongs to.
+    name : str, default "value"
+        The name of the column of values. With D of them, they are `name_0`, `name_1` and so on.
+
+    Returns
+    -------
+    pandas.DataFrame
+        T * N rows in time order, with the columns `time`, `node` and those of the values.
+
+    Examples
+    --------
+    >>> graph = pg.TemporalGraph(np.zeros((1, 2)), nodes=["a", "b"])
+    >>> pg.to_frame(np.array([[0.5, 2.0]]), graph, "score")
+       time node  score
+    0     0    a    0.5
+    1     0    b    2.0
+    """
     if values.shape[:2] != graph.x.shape[:2]:
         raise ValueError(
             f"The graph has {list(graph.x.shape[:2])} steps and nodes, but the values {list(values.shape[:2])}."
@@ -54,12 +77,14 @@ def to_frame(values: Array, graph: TemporalGraph, name: str = "value") -> pd.Dat
 
 
 def _writable(table: pd.DataFrame, as_csv: bool) -> pd.DataFrame:
+    """With labels as plain text, and for a CSV dates too."""
     table = table.copy(deep=False)
     for name, column in list(table.items()):
         if column.dtype.kind == "O" or (as_csv and column.dtype.kind == "M"):
-            codes, labels = column.factorize()
+            codes, labels = column.factorize()  # so that each distinct label is formatted once
             texts = [_inert(text) if as_csv else text for text in pd.Index(labels).astype(str).tolist()]
-            table[name] = pd.Series(np.array([*texts, None], object)[codes], table.index, object)
+            by_code = np.array([*texts, None], object)  # a missing label has the code -1
+            table[name] = pd.Series(by_code[codes], table.index, object)
     return table
 
 
@@ -76,11 +101,12 @@ def write_table(path: StrPath, table: pd.DataFrame, more: Iterable[pd.DataFrame]
         ):
             relation = connection.from_df(_writable(table, as_csv))
             for index, part in enumerate(more):
-                if not index:
+                if index == 0:
                     relation.create("rows")
                     relation = connection.table("rows")
                 connection.from_df(_writable(part, as_csv)).insert_into("rows")
-            (relation.write_csv if as_csv else relation.write_parquet)(str(partial), use_tmp_file=False)
+            write = relation.write_csv if as_csv else relation.write_parquet
+            write(str(partial), use_tmp_file=False)
     except (duckdb.IOException, duckdb.OutOfMemoryException) as error:
         raise OSError(f"Cannot write {path}: {error}") from error
 
@@ -88,26 +114,37 @@ def write_table(path: StrPath, table: pd.DataFrame, more: Iterable[pd.DataFrame]
 def write_result(
     path: StrPath, name: str, parts: Iterable[tuple[TemporalGraph, Array]], graphs: Sequence[TemporalGraph]
 ) -> tuple[int, ...]:
-    """Write the `parts` that cover `graphs`, a slice and its rows at a time, in the format that the suffix names."""
-    suffix, parts = check_suffix(path, RESULTS), iter(parts)
-    first_graph, first = next(parts)
-    shape = sum(map(len, graphs)), *first.shape[1:]
-    if (size := math.prod(shape) * first.itemsize) > shutil.disk_usage(
-        destination(path).parent
-    ).free and suffix not in TABLES:
-        raise OSError(f"Cannot write {path}: it would take {size / 1e9:,.1f} GB, more than the disk has free.")
+    """Write a result in the format that the suffix names, a part at a time, and return its whole shape.
+
+    Each of `parts` is a slice of a graph with its rows [t, N, ...] of the result. Together they cover `graphs`.
+    """
+    suffix = check_suffix(path, RESULTS)
+    parts = iter(parts)
+    first_graph, first_rows = next(parts)
+    shape = (sum(map(len, graphs)), *first_rows.shape[1:])
     if suffix in TABLES:
-        write_table(path, to_frame(first, first_graph, name), (to_frame(rows, graph, name) for graph, rows in parts))
+        later_tables = (to_frame(rows, graph, name) for graph, rows in parts)
+        write_table(path, to_frame(first_rows, first_graph, name), later_tables)
         return shape
-    with replace_atomically(path) as partial, ExitStack() as opened:
-        if suffix == ".npz":
+
+    n_bytes = math.prod(shape) * first_rows.itemsize
+    if n_bytes > shutil.disk_usage(destination(path).parent).free:
+        raise OSError(f"Cannot write {path}: it would take {n_bytes / 1e9:,.1f} GB, more than the disk has free.")
+    blocks = itertools.chain([first_rows], (rows for _, rows in parts))
+    with replace_atomically(path) as partial:
+        if suffix == ".npy":
+            with partial.open("wb") as file:
+                _write_npy(file, shape, first_rows.dtype, blocks)
+        else:
             times = graphs[0].times.append([graph.times for graph in graphs[1:]])
             np.savez(partial, times=_plain(times), nodes=_plain(graphs[0].nodes))
-            archive = opened.enter_context(zipfile.ZipFile(partial, "a"))
-        file = opened.enter_context(
-            archive.open(f"{name}.npy", "w", force_zip64=True) if suffix == ".npz" else partial.open("wb")
-        )
-        np.lib.format.write_array_header_2_0(file, {"descr": first.dtype.str, "fortran_order": False, "shape": shape})
-        for rows in itertools.chain([first], (rows for _, rows in parts)):
-            file.write(np.ascontiguousarray(rows).data.cast("B"))
+            with zipfile.ZipFile(partial, "a") as archive, archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                _write_npy(member, shape, first_rows.dtype, blocks)
     return shape
+
+
+def _write_npy(file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[np.generic], blocks: Iterable[Array]) -> None:
+    """`np.save` for an array that arrives in blocks of rows."""
+    np.lib.format.write_array_header_2_0(file, {"descr": dtype.str, "fortran_order": False, "shape": shape})
+    for block in blocks:
+        file.write(np.ascontiguousarray(block).data.cast("B"))

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pooch
+from numpy.typing import ArrayLike
 
 from probgraph._core.atomic import replace_atomically
+from probgraph._core.choices import DATA_SETS
 from probgraph._core.validation import check_choice
 from probgraph.data.graph import TemporalGraph
 
@@ -18,6 +20,7 @@ _URL = (
     "https://raw.githubusercontent.com/benedekrozemberczki/pytorch_geometric_temporal/"
     "adefe44265ad8faf239fd6cf3b59b95ca3ee60aa/dataset/"
 )
+_DEGREE_BINS, _TRANSITIVITY_BINS = 5, 11  # of the tennis players' one-hot features
 
 
 def _node_labels(document: dict[str, Any]) -> list[str] | None:
@@ -25,7 +28,8 @@ def _node_labels(document: dict[str, Any]) -> list[str] | None:
     return None if numbers is None else sorted(numbers, key=numbers.get)
 
 
-def _next_step_task(document: dict[str, Any], series: Any) -> TemporalGraph:
+def _next_step_task(document: dict[str, Any], series: ArrayLike) -> TemporalGraph:
+    """A graph whose target at each step is the next row of `series` [T + 1, N]."""
     values = np.asarray(series, float)
     edges = np.transpose(document["edges"])
     return TemporalGraph(values[:-1], edges, document.get("weights"), y=values[1:], nodes=_node_labels(document))
@@ -44,10 +48,11 @@ def _wikimaths(document: dict[str, Any]) -> TemporalGraph:
 def _tennis(document: dict[str, Any]) -> TemporalGraph:
     snapshots = _snapshots(document)
     degree, transitivity = np.array([snapshot["X"] for snapshot in snapshots]).transpose(2, 0, 1)
-    degree_bin = np.minimum(np.ceil(np.log(degree + 1)), 4)
-    x = np.concatenate(
-        [degree_bin[..., None] == np.arange(5), np.floor(10 * transitivity)[..., None] == np.arange(11)], 2
-    )
+    degree_bin = np.minimum(np.ceil(np.log(degree + 1)), _DEGREE_BINS - 1)
+    transitivity_bin = np.floor((_TRANSITIVITY_BINS - 1) * transitivity)
+    one_hot_degree = degree_bin[..., None] == np.arange(_DEGREE_BINS)
+    one_hot_transitivity = transitivity_bin[..., None] == np.arange(_TRANSITIVITY_BINS)
+    x = np.concatenate([one_hot_degree, one_hot_transitivity], axis=2)
     mentions = np.log1p([snapshot["y"] for snapshot in snapshots])
     return TemporalGraph(
         x.astype(np.float32),
@@ -65,8 +70,9 @@ class _Source(NamedTuple):
 
     def matches(self, content: bytes) -> bool:
         kind, expected = self.checksum.split(":")
-        digest = hashlib.sha256(content) if kind == "sha256" else hashlib.sha1(b"blob %d\0" % len(content) + content)
-        return digest.hexdigest() == expected
+        if kind == "git-blob":
+            return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest() == expected
+        return hashlib.sha256(content).hexdigest() == expected
 
 
 _SOURCES = {
@@ -88,7 +94,7 @@ _SOURCES = {
     ),
     "wikimaths": _Source("wikivital_mathematics.json", "git-blob:28aefd607de34627e194f40a80fb50cf549904f4", _wikimaths),
 }
-NAMES = tuple(_SOURCES)
+NAMES = DATA_SETS
 
 
 def _checked(source: _Source, path: Path, origin: object) -> bytes:
@@ -120,7 +126,22 @@ def _content(source: _Source) -> bytes:
 
 
 def table_path(name: str) -> Path:
-    """A file that has no download, such as "pems_i405/readings.csv", in the folder that PROBGRAPH_DATA names."""
+    """Find a file that has no download, in the folder that PROBGRAPH_DATA names.
+
+    Parameters
+    ----------
+    name : str
+        Its path within that folder.
+
+    Returns
+    -------
+    pathlib.Path
+        A file that exists.
+
+    Examples
+    --------
+    >>> readings = pg.read(pg.datasets.table_path("pems_i405/readings.csv"))  # doctest: +SKIP
+    """
     path = Path(os.environ.get("PROBGRAPH_DATA", ".")).expanduser() / name
     if not path.is_file():
         raise FileNotFoundError(f"Put {name} in the folder that PROBGRAPH_DATA names; docs/data.md describes it.")
@@ -128,6 +149,22 @@ def table_path(name: str) -> Path:
 
 
 def load(name: str) -> TemporalGraph:
-    """One of `NAMES`, from the folder that PROBGRAPH_DATA names, else the cache, else a download."""
+    """Load a benchmark from the folder that PROBGRAPH_DATA names, else the cache, else a download.
+
+    Parameters
+    ----------
+    name : {"chickenpox", "pedalme", "tennis", "tennis_uo17", "wikimaths"}
+        One of `NAMES`.
+
+    Returns
+    -------
+    TemporalGraph
+        With values `x` [T, N, F], and the paper's targets as `y`.
+
+    Examples
+    --------
+    >>> pg.datasets.load("chickenpox").x.shape  # doctest: +SKIP
+    (520, 20, 1)
+    """
     source = _SOURCES[check_choice("The data set", name, NAMES)]
     return source.read(json.loads(_content(source)))

@@ -22,12 +22,10 @@ def _prepared(chains: Chains, transition: Tensor, evidence: Evidence) -> tuple[C
     """Parameters in the values' dtype. Their shapes are checked here, because the kernels check no bounds."""
     n_states, width = chains.carried.shape[1], evidence.values.shape[1]
     n_slots = 1 if chains.context is None else chains.context.shape[1]
-    table = {PLAIN: (0, width, 1), QUADRATIC: (width, n_states, 3), LOOKUP: (len(evidence.table), n_states, 1)}
-    if (
-        transition.shape != (n_slots, n_states + 1, n_states)
-        or evidence.table.shape != table[evidence.form]
-        or evidence.table.shape[1] != n_states
-    ):
+    table_shapes = {PLAIN: (0, width, 1), QUADRATIC: (width, n_states, 3), LOOKUP: (len(evidence.table), n_states, 1)}
+    transition_fits = transition.shape == (n_slots, n_states + 1, n_states)
+    table_fits = evidence.table.shape == table_shapes[evidence.form] and evidence.table.shape[1] == n_states
+    if not (transition_fits and table_fits):
         raise ValueError(
             f"Transitions {list(transition.shape)} and emissions {list(evidence.table.shape)} do not fit "
             f"{n_states} states, {n_slots} context slots and {width} values per step."

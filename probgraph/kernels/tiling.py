@@ -58,6 +58,7 @@ class Tiling:
         return array
 
     def unpack_all(self, packed: Tensor, *, node_major: bool = False) -> list[Tensor]:
+        """`unpack` for each graph."""
         return [self.unpack(packed, graph, node_major=node_major) for graph in range(len(self.shapes))]
 
     def places(self, graph: int) -> Tensor:

@@ -1,7 +1,7 @@
 """`read`."""
 
 import warnings
-from typing import Any
+from typing import overload
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,50 @@ from probgraph.reading.values import Names, read_values
 
 class ReadingNote(UserWarning):
     """Something in a file that was left out."""
+
+
+@overload
+def read(
+    values: StrPath | pd.DataFrame,
+    edges: StrPath | pd.DataFrame | None = ...,
+    *,
+    time: str | None = ...,
+    node: str | None = ...,
+    features: Names = ...,
+    targets: Names = ...,
+    source: str | None = ...,
+    target: str | None = ...,
+    weight: str | None = ...,
+    directed: bool = ...,
+    coordinates: Names = ...,
+    neighbours: int = ...,
+    max_gap: None = ...,
+    dayfirst: bool | None = ...,
+    decimal: str | None = ...,
+    encoding: str = ...,
+) -> TemporalGraph: ...
+
+
+@overload
+def read(
+    values: StrPath | pd.DataFrame,
+    edges: StrPath | pd.DataFrame | None = ...,
+    *,
+    time: str | None = ...,
+    node: str | None = ...,
+    features: Names = ...,
+    targets: Names = ...,
+    source: str | None = ...,
+    target: str | None = ...,
+    weight: str | None = ...,
+    directed: bool = ...,
+    coordinates: Names = ...,
+    neighbours: int = ...,
+    max_gap: int,
+    dayfirst: bool | None = ...,
+    decimal: str | None = ...,
+    encoding: str = ...,
+) -> list[TemporalGraph]: ...
 
 
 def read(
@@ -36,21 +80,53 @@ def read(
     dayfirst: bool | None = None,
     decimal: str | None = None,
     encoding: str = "utf-8",
-) -> Any:
-    """A `TemporalGraph` from CSV, TSV or Parquet files, or DataFrames; with `max_gap`, a list of them.
+) -> TemporalGraph | list[TemporalGraph]:
+    """Read a graph from CSV, TSV or Parquet files, or from DataFrames.
 
     Parameters
     ----------
-    values : a row per time and node; or a row per time and a column per node; or the reverse.
-    edges : a list of edges, an adjacency matrix, or the nodes' coordinates.
-    time, node, features, targets : columns of `values`, where their names are not usual ones.
-    source, target, weight : columns of a list of edges.
-    directed : if false, each edge also runs backwards.
-    coordinates, neighbours : the columns of `edges` that place a node, and how many nearest nodes send to it.
-    max_gap : more empty steps in a row than this end one graph and begin the next.
-    dayfirst, decimal, encoding : settle dates such as 01/02/2024, numbers such as 1,234, and text that is not UTF-8.
+    values : path or pandas.DataFrame
+        A row per time and node; or a row per time and a column per node; or the reverse.
+    edges : path or pandas.DataFrame, optional
+        A list of edges, an adjacency matrix, or the nodes' coordinates.
+    time, node : str, optional
+        The columns of times and of node labels, where their names are not usual ones.
+    features, targets : str or list of str, optional
+        The columns of `values` that become `x` and `y`. By default, all with numbers are features.
+    source, target, weight : str, optional
+        The columns of a list of edges, where their names are not usual ones.
+    directed : bool, default True
+        If false, each edge also runs backwards.
+    coordinates : str or list of str, optional
+        The columns of `edges` that place a node.
+    neighbours : int, default 4
+        With coordinates, how many nearest nodes send to each.
+    max_gap : int, optional
+        More empty steps in a row than this end one graph and begin the next.
+    dayfirst : bool, optional
+        Settles dates such as 01/02/2024.
+    decimal : {".", ","}, optional
+        Settles numbers such as 1,234.
+    encoding : str, default "utf-8"
+        That of the text.
 
-    Whatever is left out is reported as a `ReadingNote` warning.
+    Returns
+    -------
+    TemporalGraph or list of TemporalGraph
+        A graph with `x` of shape [T, N, F] and the files' labels; with `max_gap`, a list of them.
+
+    Warns
+    -----
+    ReadingNote
+        For whatever is left out.
+
+    Examples
+    --------
+    >>> from pathlib import Path
+    >>> _ = Path("sales.csv").write_text("date,north,south\\n2024-01-01,3,5\\n2024-01-02,4,6\\n")
+    >>> graph = pg.read("sales.csv")
+    >>> graph.x.shape, graph.nodes.tolist()
+    ((2, 2, 1), ['north', 'south'])
     """
     dialect = Dialect(encoding, check_choice("decimal", decimal, (None, ".", ",")), dayfirst)
     if edges is None and (source or target or weight or coordinates):
