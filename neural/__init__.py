@@ -1,20 +1,17 @@
 """DIAN, and the neural baselines of the DIAN and HMM4G papers. `MODELS` has them all by name."""
 
 from probgraph.neural.base import NeuralModel
+from probgraph.neural.dian import DIAN, DIANMLP, DIANNoFeedback
 from probgraph.neural.models import (
     A3TGCN,
     DCRNN,
-    DIAN,
-    DIANMLP,
     GAT,
     GCLSTM,
     GCRNGRU,
     GCRNLSTM,
-    MODELS,
     MPNNLSTM,
     RNNGAT,
     TGCN,
-    DIANNoFeedback,
     DyGrAE,
     DynGESN,
     EvolveGCNH,
@@ -24,6 +21,8 @@ from probgraph.neural.models import (
     StructuralFF,
     StructuralRNN,
 )
+
+MODELS: dict[str, type[NeuralModel]] = dict(NeuralModel._by_name)
 
 __all__ = [
     "A3TGCN",

@@ -11,16 +11,39 @@ from probgraph.neural.snapshots import Snapshots
 
 # A tensor, None, or a tuple of states. None is also the state before the first step.
 State: TypeAlias = Any
+_HIDDEN_SCORE = -1e30  # not quite -inf, so that a window with nothing in it gives numbers
+_ENCODER_BIAS = 0.5
+_LARGEST_PEEPHOLE = 0.1  # at the start
 
 
 class Output(NamedTuple):
+    """What a network gives for a run of steps."""
+
     embedding: Tensor  # [T, n_outputs, D]
     prediction: Tensor  # [T, n_outputs, K]
     state: State  # give it to the next call to carry on
 
 
 class Network(nn.Module):
-    """`network(snapshots, state=None)` gives an `Output`, whose row t uses the steps up to t."""
+    """`network(snapshots, state=None)` gives an `Output`, whose row t uses the steps up to t.
+
+    A subclass writes `encode`. A linear layer, `head`, then makes the predictions.
+
+    Parameters
+    ----------
+    width : int
+        Of the embeddings.
+    n_predicted : int
+        Values predicted per node and step.
+
+    Examples
+    --------
+    >>> class Identity(pg.neural.cells.Network):
+    ...     def encode(self, data, state):
+    ...         return data.x[:, : data.n_outputs], None
+    >>> Identity(3, 1).head
+    Linear(in_features=3, out_features=1, bias=True)
+    """
 
     hops: int | None = None  # how many edges away a node's result can depend on, if that is bounded
     couples_nodes = False  # whether even nodes with no path between them affect each other
@@ -30,6 +53,22 @@ class Network(nn.Module):
         self.head = nn.Linear(width, n_predicted)
 
     def encode(self, data: Snapshots, state: State) -> tuple[Tensor, State]:
+        """Embed a run of steps.
+
+        Parameters
+        ----------
+        data : Snapshots
+            The values and edges.
+        state : State
+            From the run before, or None at the start.
+
+        Returns
+        -------
+        embedding : Tensor of shape (T, data.n_outputs, width)
+            Row t may use only the steps up to t.
+        state : State
+            After the last step.
+        """
         raise NotImplementedError
 
     def forward(self, data: Snapshots, state: State = None) -> Output:
@@ -38,7 +77,10 @@ class Network(nn.Module):
 
 
 def detached(state: State) -> State:
-    return tuple(map(detached, state)) if isinstance(state, tuple) else None if state is None else state.detach()
+    """The same state, with no gradient flowing back through it."""
+    if isinstance(state, tuple):
+        return tuple(map(detached, state))
+    return None if state is None else state.detach()
 
 
 def scan(
@@ -49,7 +91,8 @@ def scan(
     for index, row in enumerate(zip(*(values.unbind() for values in inputs), strict=True)):
         new = step(index, *row, *state)
         if present is not None:
-            new = tuple(torch.where(present[index, : len(a)], a, b) for a, b in zip(new, state, strict=True))
+            is_present = present[index, : len(state[0])]
+            new = tuple(torch.where(is_present, after, before) for after, before in zip(new, state, strict=True))
         state = new
         firsts.append(state[0])
     return torch.stack(firsts), state
@@ -95,6 +138,7 @@ class Cell(nn.Module):
         )
 
     def drives(self, data: Snapshots, inputs: Tensor) -> list[Tensor]:
+        """The inputs' share of each group of gates, [T, N, gates * hidden]."""
         filtered = self.on_input(data, inputs)
         return [layer(filtered) for layer in self.from_input]
 
@@ -108,7 +152,22 @@ class Cell(nn.Module):
 
 
 class GRU(Cell):
-    """Cho et al.'s form, which resets the state before multiplying it. Gates: (update, reset), then the candidate."""
+    """Cho et al.'s form, which resets the state before multiplying it. Gates: (update, reset), then the candidate.
+
+    `cell(data, inputs, state)` takes inputs [T, N, width], and gives states [T, N, hidden] and the last state.
+
+    Parameters
+    ----------
+    width, hidden : int
+        Values per node in the input, and in the state.
+    on_input, on_state : Filter
+        Graph filters that come before the products. By default, none.
+
+    Examples
+    --------
+    >>> pg.neural.cells.GRU(3, 8).hidden
+    8
+    """
 
     def __init__(self, width: int, hidden: int, on_input: Filter = PLAIN, on_state: Filter = PLAIN) -> None:
         super().__init__(width, hidden, (2, 1), on_input, on_state)
@@ -125,7 +184,22 @@ class GRU(Cell):
 
 
 class LSTM(Cell):
-    """Gates: input, forget, output, then the candidate. Peepholes let the three gates see the memory."""
+    """Called as `GRU` is. Gates: input, forget, output, then the candidate.
+
+    Parameters
+    ----------
+    width, hidden : int
+        Values per node in the input, and in the state.
+    on_input, on_state : Filter
+        Graph filters that come before the products. By default, none.
+    peepholes : bool
+        Whether the three gates see the memory.
+
+    Examples
+    --------
+    >>> pg.neural.cells.LSTM(3, 8).hidden
+    8
+    """
 
     n_states = 2
 
@@ -133,12 +207,15 @@ class LSTM(Cell):
         self, width: int, hidden: int, on_input: Filter = PLAIN, on_state: Filter = PLAIN, peepholes: bool = False
     ) -> None:
         super().__init__(width, hidden, (1, 1, 1, 1), on_input, on_state)
-        self.peepholes = nn.Parameter(torch.empty(3, hidden).uniform_(-0.1, 0.1)) if peepholes else None
+        self.peepholes = None
+        if peepholes:
+            self.peepholes = nn.Parameter(torch.empty(3, hidden).uniform_(-_LARGEST_PEEPHOLE, _LARGEST_PEEPHOLE))
         with torch.no_grad():
             self.get_parameter("from_input.1.bias").add_(1)  # remember, until taught otherwise
 
     def stepper(self, data: Snapshots) -> Callable[..., tuple[Tensor, ...]]:
-        weights, peepholes = list(self.from_state), None if self.peepholes is None else self.peepholes.unbind()
+        weights = list(self.from_state)
+        peepholes = None if self.peepholes is None else self.peepholes.unbind()
 
         def gate(index: int, total: Tensor, memory: Tensor) -> Tensor:
             return (total if peepholes is None else total.addcmul_(peepholes[index], memory)).sigmoid_()
@@ -167,7 +244,7 @@ class MLP(nn.Module):
 def encoder(width: int, hidden: int, recurrent: bool) -> nn.Module:
     """One that a ReLU follows, so its outputs start above 0."""
     module = GRU(width, hidden) if recurrent else MLP(width, hidden)
-    nn.init.constant_(module.get_parameter("from_input.1.bias" if recurrent else "layers.2.bias"), 0.5)
+    nn.init.constant_(module.get_parameter("from_input.1.bias" if recurrent else "layers.2.bias"), _ENCODER_BIAS)
     return module
 
 
@@ -175,6 +252,7 @@ def edge_softmax(scores: Tensor, receivers: Tensor, n_nodes: int, n_silent: Tens
     """Normalise `scores` [window, M, E] over the window and each receiver's edges, and `n_silent` [N] scores of 0."""
     empty, index = scores.new_zeros(scores.shape[1], n_nodes), receivers.expand(scores.shape[1:])
     peaks = empty.scatter_reduce(1, index, scores.detach().amax(0), "amax", include_self=n_silent is not None)
+    # Less each receiver's highest score, so that nothing overflows.
     masses = (scores - peaks.gather(1, index)).exp_()
     silence = empty if n_silent is None else n_silent * peaks.neg().exp_()
     return masses / silence.scatter_add(1, index, masses.sum(0)).gather(1, index)
@@ -185,5 +263,5 @@ def with_history(data: Snapshots, values: Tensor, window: int, state: State) -> 
     counts = torch.ones_like(values[..., :1]) if data.present is None else data.present[:, : values.shape[1]]
     both = torch.cat([values, counts], 2)
     both = torch.cat([both.new_zeros(window - 1, *both.shape[1:]) if state is None else state, both])
-    # Not quite -inf, so that a window with nothing in it gives numbers.
-    return both[..., :-1], (both[..., -1:].detach() - 1) * 1e30, both[len(values) :]
+    recent, counted = both[..., :-1], both[..., -1:].detach()
+    return recent, (1 - counted) * _HIDDEN_SCORE, both[len(values) :]

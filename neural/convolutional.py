@@ -9,6 +9,8 @@ from probgraph.neural.cells import GRU, LSTM, Cell, Network, State, scan, with_h
 from probgraph.neural.snapshots import Snapshots, total_by
 
 _DEPTH = 2  # of the graph convolutions in T-GCN, DyGrAE, EvolveGCN and MPNN-LSTM
+_LEAKY_SLOPE = 0.2
+_POWER_ITERATIONS = 30
 
 
 class CellNetwork(Network):
@@ -30,11 +32,13 @@ class TGCNNetwork(Network):
         self.first, self.second = nn.Linear(width, hidden), nn.Linear(hidden, hidden)
         self.cell, self.window = GRU(hidden, hidden), window
         if window:
-            self.scores = nn.Sequential(nn.Linear(hidden, hidden), nn.Tanh(), nn.Linear(hidden, 1, False))
+            self.scores = nn.Sequential(nn.Linear(hidden, hidden), nn.Tanh(), nn.Linear(hidden, 1, bias=False))
 
     def encode(self, data: Snapshots, state: State) -> tuple[Tensor, State]:
-        (carried, history), convolve = state or (None, None), data.operator("gcn")
-        states, carried = self.cell(data, self.second(convolve(self.first(convolve(data.x)).relu_())), carried)
+        carried, history = state or (None, None)
+        convolve = data.operator("gcn")
+        convolved = self.second(convolve(self.first(convolve(data.x)).relu_()))
+        states, carried = self.cell(data, convolved, carried)
         if not self.window:
             return states, (carried, None)
         recent, mask, history = with_history(data, states, self.window, history)
@@ -65,7 +69,8 @@ class EvolveGCNNetwork(Network):
 
     def __init__(self, width: int, n_predicted: int, hidden: int, *, reads_nodes: bool) -> None:
         super().__init__(hidden, n_predicted)
-        widths, self.couples_nodes = [width] + [hidden] * (_DEPTH - 1), reads_nodes
+        self.couples_nodes = reads_nodes
+        widths = [width] + [hidden] * (_DEPTH - 1)
         self.cells = nn.ModuleList(GRU(size, size) if reads_nodes else LSTM(size, size) for size in widths)
         self.starts = nn.ParameterList(torch.randn(hidden, size) / size**0.5 for size in widths)
         self.rankings = nn.ParameterList(torch.randn(size) for size in widths if reads_nodes)
@@ -89,12 +94,13 @@ class EvolveGCNNetwork(Network):
                 weights, last = scan(cell.stepper(data), drives, before, None)
             else:
                 weights, last = scan(_on_its_own_output(cell, data), [data.x], before, None)
-            nodes = nn.functional.leaky_relu(data.operator("gcn")(nodes) @ weights.mT, 0.2)
+            nodes = nn.functional.leaky_relu(data.operator("gcn")(nodes) @ weights.mT, _LEAKY_SLOPE)
             after.append(last)
         return nodes, tuple(after)
 
 
 def _on_its_own_output(cell: Cell, data: Snapshots) -> Callable[..., tuple[Tensor, ...]]:
+    """A step for `scan` in which the cell's input is its own last output."""
     step = cell.stepper(data)
     return lambda index, _, *state: step(index, *cell.drives(data, state[0]), *state)
 
@@ -124,9 +130,10 @@ class MPNNLSTMNetwork(Network):
 
 def _spectral_norms(data: Snapshots) -> Tensor:
     """[T], by power iteration."""
-    (senders, receivers, size), weights, n_nodes = data.joined, data.edges.weights, data.x.shape[1]
+    senders, receivers, size = data.joined
+    weights, n_nodes = data.edges.weights, data.x.shape[1]
     vector = weights.new_ones(size // n_nodes, n_nodes)
-    for _ in range(30):
+    for _ in range(_POWER_ITERATIONS):
         image = total_by(receivers, weights * nn.functional.normalize(vector).flatten()[senders], size)
         vector = total_by(senders, weights * image[receivers], size).view(-1, n_nodes)
     return vector.norm(dim=1).sqrt().expand(len(data.x))
@@ -147,7 +154,7 @@ class ReservoirNetwork(Network):
         with torch.no_grad():
             for depth, layer in enumerate(self.from_input):
                 assert isinstance(layer, nn.Linear)
-                layer.weight *= (1 if depth else input_scale) / layer.in_features**0.5
+                layer.weight *= (input_scale if depth == 0 else 1) / layer.in_features**0.5
             self.from_state.mul_(radius / torch.linalg.eigvals(self.from_state).abs().amax(1)[:, None, None])
         self.requires_grad_(False)
 
@@ -165,7 +172,8 @@ class ReservoirNetwork(Network):
                 return (hidden.lerp(drive.addmm(gather(hidden, index), weights).tanh_(), self.leak),)
 
             drives = layer(nodes[-1])
-            states, last = scan(step, [drives], state[depth] if state else (torch.zeros_like(drives[0]),), data.present)
+            before = state[depth] if state else (torch.zeros_like(drives[0]),)
+            states, last = scan(step, [drives], before, data.present)
             nodes.append(states)
             after.append(last)
         return torch.cat(nodes[1:], 2), tuple(after)

@@ -1,17 +1,14 @@
-"""The twenty models: each one's own settings, and its network. `NeuralModel` has the settings that they share."""
+"""The baselines of both papers: each one's own settings, and its network."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 
-from probgraph._core.typing import Array
 from probgraph._core.validation import check_number
-from probgraph.data.graph import TemporalGraph
 from probgraph.neural import training
 from probgraph.neural.base import NeuralModel
-from probgraph.neural.cells import GRU, LSTM, PLAIN, Filter, Network, detached
+from probgraph.neural.cells import GRU, LSTM, PLAIN, Filter, Network
 from probgraph.neural.convolutional import (
     CellNetwork,
     DyGrAENetwork,
@@ -20,71 +17,26 @@ from probgraph.neural.convolutional import (
     ReservoirNetwork,
     TGCNNetwork,
 )
-from probgraph.neural.dian import DIANNetwork
 from probgraph.neural.local import GATNetwork, SimpleNetwork, StructuralNetwork
-from probgraph.neural.snapshots import total_by
 from probgraph.neural.training import Lesson
 from probgraph.preprocessing.ridge import Moments, best_ridge
 
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class DIAN(NeuralModel):
-    """Attention with `heads` heads, jointly over a node's neighbours and their last `window` steps.
-
-    In training, a node with more than `max_neighbours` attends to a fresh sample of that many. With `abstain`, each
-    node also has a silent neighbour, whose keys and values are 0. Attention alone only averages, so without it a
-    node cannot tell one useful neighbour from three, nor ignore an only neighbour that is noise.
-    """
-
-    name = "DIAN"
-    _parts: ClassVar[dict[str, bool]] = {}
-
-    heads: int = 4
-    window: int = 10
-    max_neighbours: int = 32
-    abstain: bool = True
-
-    @classmethod
-    def paper(cls, *, synthetic: bool = False, **settings: Any) -> Self:
-        """With the paper's attention, sizes and optimiser."""
-        preset = {"hidden": 5 if synthetic else 128, "window": 20, "truncation": 20, "optimiser": "adagrad"}
-        return cls(abstain=False, learning_rate=0.01, max_epochs=100, patience=100).set_params(**preset | settings)
-
-    def build(self, n_inputs: int, n_predicted: int) -> Network:
-        sizes = self.hidden, self.heads, self.window, self.max_neighbours, self.abstain
-        return DIANNetwork(n_inputs, n_predicted, *sizes, **self._parts)
-
-    @torch.no_grad()
-    def attention(self, graph: TemporalGraph) -> Array | list[Array]:
-        """Each edge's share of the attention that its receiver pays: [T, E], or T arrays if the edges change."""
-        network, union, device = self._ready(graph)
-        data, flat, state = union.snapshots(np.arange(graph.n_nodes), device), graph.flat_edges, None
-        shares: list[torch.Tensor] = []
-        for start in range(0, len(graph), self.truncation):
-            state = detached(network(data.during(start, start + self.truncation), state, shares).state)
-        result = np.zeros((len(graph) if flat.offsets is None else 1, flat.pairs.shape[1]))
-        for step, paid in enumerate(shares):
-            edges, sizes = data.edges_at(step), paid.double().clamp(min=1e-300)
-            share = sizes / total_by(edges.receivers, sizes, graph.n_nodes)[edges.receivers]
-            result[step % len(result), edges.numbers.cpu().numpy()] = share.cpu().numpy()
-        return result if flat.offsets is None else flat.by_step(result[0])
-
-
-class DIANNoFeedback(DIAN):
-    """Without the connection from its output to its input."""
-
-    name = "DIAN-rec"
-    _parts: ClassVar[dict[str, bool]] = {"feedback": False}
-
-
-class DIANMLP(DIAN):
-    """With MLPs for encoders."""
-
-    name = "DIAN-trans"
-    _parts: ClassVar[dict[str, bool]] = {"recurrent": False}
+# Of DynGESN's Gaussian head, in standardised units: outside these, the inverse of softplus is not finite.
+_DEVIATION_LIMITS = (1e-6, 500)
 
 
 class SimpleRNN(NeuralModel):
+    """A GRU on each node alone.
+
+    The settings are those of `NeuralModel`.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> pg.neural.SimpleRNN(hidden=4, max_epochs=1).fit(graph).predict(graph).shape
+    (40, 8, 1)
+    """
+
     name = "Simple-RNN"
 
     def build(self, n_inputs: int, n_predicted: int) -> Network:
@@ -92,6 +44,17 @@ class SimpleRNN(NeuralModel):
 
 
 class SimpleFF(NeuralModel):
+    """An MLP on each node's current values alone.
+
+    The settings are those of `NeuralModel`.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> pg.neural.SimpleFF(hidden=4, max_epochs=1).fit(graph).predict(graph).shape
+    (40, 8, 1)
+    """
+
     name = "Simple-FF"
 
     def build(self, n_inputs: int, n_predicted: int) -> Network:
@@ -99,6 +62,17 @@ class SimpleFF(NeuralModel):
 
 
 class StructuralRNN(NeuralModel):
+    """GRUs on a node and on the sum of its edges' features, joined by a third.
+
+    The settings are those of `NeuralModel`.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> pg.neural.StructuralRNN(hidden=4, max_epochs=1).fit(graph).predict(graph).shape
+    (40, 8, 1)
+    """
+
     name = "Structural-RNN"
 
     def build(self, n_inputs: int, n_predicted: int) -> Network:
@@ -106,6 +80,17 @@ class StructuralRNN(NeuralModel):
 
 
 class StructuralFF(NeuralModel):
+    """`StructuralRNN` with MLPs for GRUs, so it has no memory.
+
+    The settings are those of `NeuralModel`.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> pg.neural.StructuralFF(hidden=4, max_epochs=1).fit(graph).predict(graph).shape
+    (40, 8, 1)
+    """
+
     name = "Structural-FF"
 
     def build(self, n_inputs: int, n_predicted: int) -> Network:
@@ -114,6 +99,22 @@ class StructuralFF(NeuralModel):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class GAT(NeuralModel):
+    """An MLP on each node, then attention over its neighbours within the step.
+
+    The other settings are those of `NeuralModel`.
+
+    Parameters
+    ----------
+    heads : int
+        Attention heads, which are concatenated.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> pg.neural.GAT(hidden=4, max_epochs=1).fit(graph).predict(graph).shape
+    (40, 8, 1)
+    """
+
     name = "GAT"
 
     heads: int = 4
@@ -123,6 +124,22 @@ class GAT(NeuralModel):
 
 
 class RNNGAT(GAT):
+    """A GRU on each node, then attention over its neighbours within the step.
+
+    The other settings are those of `NeuralModel`.
+
+    Parameters
+    ----------
+    heads : int
+        Attention heads, which are concatenated.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> pg.neural.RNNGAT(hidden=4, max_epochs=1).fit(graph).predict(graph).shape
+    (40, 8, 1)
+    """
+
     name = "RNNGAT"
 
     def build(self, n_inputs: int, n_predicted: int) -> Network:
@@ -141,6 +158,22 @@ class _Filtered(NeuralModel):
 
 
 class DCRNN(_Filtered):
+    """A GRU whose products are diffusions along and against the edges.
+
+    The other settings are those of `NeuralModel`.
+
+    Parameters
+    ----------
+    order : int
+        A filter's number of terms. It reaches `order` - 1 edges, so 1 ignores the graph.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> pg.neural.DCRNN(hidden=4, max_epochs=1).fit(graph).predict(graph).shape
+    (40, 8, 1)
+    """
+
     name = "DCRNN"
 
     def build(self, n_inputs: int, n_predicted: int) -> Network:
@@ -149,6 +182,22 @@ class DCRNN(_Filtered):
 
 
 class GCRNGRU(_Filtered):
+    """A GRU whose products are Chebyshev filters.
+
+    The other settings are those of `NeuralModel`.
+
+    Parameters
+    ----------
+    order : int
+        A filter's number of terms. It reaches `order` - 1 edges, so 1 ignores the graph.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> pg.neural.GCRNGRU(hidden=4, max_epochs=1).fit(graph).predict(graph).shape
+    (40, 8, 1)
+    """
+
     name = "GCRN-GRU"
 
     def build(self, n_inputs: int, n_predicted: int) -> Network:
@@ -156,6 +205,22 @@ class GCRNGRU(_Filtered):
 
 
 class GCRNLSTM(_Filtered):
+    """An LSTM with peepholes, whose products are Chebyshev filters.
+
+    The other settings are those of `NeuralModel`.
+
+    Parameters
+    ----------
+    order : int
+        A filter's number of terms. It reaches `order` - 1 edges, so 1 ignores the graph.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> pg.neural.GCRNLSTM(hidden=4, max_epochs=1).fit(graph).predict(graph).shape
+    (40, 8, 1)
+    """
+
     name = "GCRN-LSTM"
 
     def build(self, n_inputs: int, n_predicted: int) -> Network:
@@ -163,6 +228,22 @@ class GCRNLSTM(_Filtered):
 
 
 class GCLSTM(_Filtered):
+    """An LSTM with Chebyshev filters on its hidden state.
+
+    The other settings are those of `NeuralModel`.
+
+    Parameters
+    ----------
+    order : int
+        A filter's number of terms. It reaches `order` - 1 edges, so 1 ignores the graph.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> pg.neural.GCLSTM(hidden=4, max_epochs=1).fit(graph).predict(graph).shape
+    (40, 8, 1)
+    """
+
     name = "GC-LSTM"
 
     def build(self, n_inputs: int, n_predicted: int) -> Network:
@@ -170,6 +251,17 @@ class GCLSTM(_Filtered):
 
 
 class DyGrAE(NeuralModel):
+    """Two gated graph steps with summed messages, then an LSTM.
+
+    The settings are those of `NeuralModel`.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> pg.neural.DyGrAE(hidden=4, max_epochs=1).fit(graph).predict(graph).shape
+    (40, 8, 1)
+    """
+
     name = "DyGrAE"
 
     def build(self, n_inputs: int, n_predicted: int) -> Network:
@@ -177,6 +269,17 @@ class DyGrAE(NeuralModel):
 
 
 class EvolveGCNH(NeuralModel):
+    """Two graph convolutions, whose weights a GRU of the top nodes evolves.
+
+    The settings are those of `NeuralModel`.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> pg.neural.EvolveGCNH(hidden=4, max_epochs=1).fit(graph).predict(graph).shape
+    (40, 8, 1)
+    """
+
     name = "EvolveGCN-H"
 
     def build(self, n_inputs: int, n_predicted: int) -> Network:
@@ -184,6 +287,17 @@ class EvolveGCNH(NeuralModel):
 
 
 class EvolveGCNO(NeuralModel):
+    """Two graph convolutions, whose weights an LSTM evolves.
+
+    The settings are those of `NeuralModel`.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> pg.neural.EvolveGCNO(hidden=4, max_epochs=1).fit(graph).predict(graph).shape
+    (40, 8, 1)
+    """
+
     name = "EvolveGCN-O"
 
     def build(self, n_inputs: int, n_predicted: int) -> Network:
@@ -191,6 +305,17 @@ class EvolveGCNO(NeuralModel):
 
 
 class TGCN(NeuralModel):
+    """Two graph convolutions, then a GRU.
+
+    The settings are those of `NeuralModel`.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> pg.neural.TGCN(hidden=4, max_epochs=1).fit(graph).predict(graph).shape
+    (40, 8, 1)
+    """
+
     name = "T-GCN"
 
     def build(self, n_inputs: int, n_predicted: int) -> Network:
@@ -199,6 +324,22 @@ class TGCN(NeuralModel):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class A3TGCN(NeuralModel):
+    """`TGCN`, then attention over its recent states.
+
+    The other settings are those of `NeuralModel`.
+
+    Parameters
+    ----------
+    window : int
+        How many states are attended to.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> pg.neural.A3TGCN(hidden=4, max_epochs=1).fit(graph).predict(graph).shape
+    (40, 8, 1)
+    """
+
     name = "A3T-GCN"
 
     window: int = 6
@@ -208,6 +349,17 @@ class A3TGCN(NeuralModel):
 
 
 class MPNNLSTM(NeuralModel):
+    """Two normalised graph convolutions feed two LSTMs, whose states join the input.
+
+    The settings are those of `NeuralModel`.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> pg.neural.MPNNLSTM(hidden=4, max_epochs=1).fit(graph).predict(graph).shape
+    (40, 8, 1)
+    """
+
     name = "MPNN-LSTM"
 
     def build(self, n_inputs: int, n_predicted: int) -> Network:
@@ -216,10 +368,28 @@ class MPNNLSTM(NeuralModel):
 
 @dataclass(eq=False, repr=False, kw_only=True)
 class DynGESN(NeuralModel):
-    """A fixed random reservoir, and a ridge readout whose penalty is chosen on validation. It needs no optimiser.
+    """A fixed random reservoir, and a ridge readout whose penalty is chosen on validation.
 
-    `leak` is the share of a state renewed per step, and `radius` the spectral radius of the weights times the
-    graph's norm. A Gaussian head has one deviation per target: that of the validation errors.
+    It needs no optimiser. A Gaussian head has one deviation per target: that of the validation errors.
+
+    The other settings are those of `NeuralModel`.
+
+    Parameters
+    ----------
+    n_layers : int
+        Depth of the reservoir.
+    leak : float
+        The share of a state that is renewed per step.
+    radius : float
+        The spectral radius of the recurrent weights, times the graph's norm.
+    input_scale : float
+        The size of the first layer's input weights.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> pg.neural.DynGESN(hidden=4, max_epochs=1).fit(graph).predict(graph).shape
+    (40, 8, 1)
     """
 
     name = "DynGESN"
@@ -237,7 +407,9 @@ class DynGESN(NeuralModel):
         return ReservoirNetwork(n_inputs, n_predicted, self.hidden, self.n_layers, leak, *scales)
 
     @torch.no_grad()
-    def _learn(self, network: Network, lessons: list[Lesson], checks: list[Lesson], rng: Any) -> dict[str, list[float]]:
+    def _learn(
+        self, network: Network, lessons: list[Lesson], checks: list[Lesson], rng: np.random.Generator
+    ) -> dict[str, list[float]]:
         assert isinstance(network, ReservoirNetwork)
         network.stabilise([run for lesson in lessons for run in lesson.runs])
 
@@ -252,12 +424,10 @@ class DynGESN(NeuralModel):
         readout = best_ridge(learned, moments(checks) if checks else learned)
         n_targets, head = len(readout.intercept), network.head
         head.weight.zero_()[:n_targets] = torch.tensor(readout.weights.T)
-        # The bias of a Gaussian head goes through softplus.
-        spreads = np.log(np.expm1(np.sqrt(readout.validation_errors).clip(1e-6, 500)))
-        head.bias[:] = torch.tensor([*readout.intercept, *spreads][: len(head.bias)])
+        head.bias[:n_targets] = torch.tensor(readout.intercept)
         gaussian = self.head == "gaussian"
+        if gaussian:
+            deviations = np.sqrt(readout.validation_errors).clip(*_DEVIATION_LIMITS)
+            head.bias[n_targets:] = torch.tensor(np.log(np.expm1(deviations)))  # the inverse of softplus
         pairs = {"training": lessons, "validation": checks or lessons}
         return {name: [training.evaluate(network, items, gaussian, 0)] for name, items in pairs.items()}
-
-
-MODELS: dict[str, type[NeuralModel]] = dict(NeuralModel._by_name)

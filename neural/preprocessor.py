@@ -28,28 +28,35 @@ class Split(NamedTuple):
     validation: Array
 
 
-def split(graphs: list[TemporalGraph], validation: Any, horizon: int) -> Split:
+def hold_out(graphs: list[TemporalGraph], validation: Any, horizon: int) -> Split:
     """`validation` is a step, node labels, further graphs, or None for the last tenth of the steps."""
     items = validation if isinstance(validation, list | tuple) else [validation]
     held_out = as_graph_list(validation) if items and isinstance(items[0], TemporalGraph) else []
     everything = [graph.with_features(graphs[0].features) for graph in graphs + held_out]
     sizes = [graph.n_nodes for graph in everything]
-    steps, ahead = np.arange(max(map(len, everything)))[:, None], horizon * (graphs[0].y is None)
+    n_steps = max(map(len, everything))
     if held_out:
         known = training = (np.arange(len(everything)) < len(graphs)).repeat(sizes)
-    elif validation is None or (np.ndim(validation) == 0 and not isinstance(validation, set | frozenset)):
+    elif np.ndim(validation) == 0 and not isinstance(validation, set | frozenset):
+        ahead = horizon if graphs[0].y is None else 0  # how many steps after its row a target is seen
         if validation is None:
             starts = np.repeat([len(graph) - ahead - max(1, len(graph) // 10) for graph in graphs], sizes)
-            starts = np.where(starts > ahead, starts, len(steps) + ahead)  # too short to spare any
+            starts = np.where(starts > ahead, starts, n_steps + ahead)  # too short to spare any
         else:
-            starts = np.array(check_integer("validation", validation, 1, len(steps) - 1))
+            starts = np.array(check_integer("validation", validation, 1, n_steps - 1))
+        steps = np.arange(n_steps)[:, None]
         known, training = steps < starts, steps < starts - ahead
     else:
         nodes, chosen = all_nodes(graphs), list(validation)
         if unknown := [label for label in chosen if label not in nodes]:
             raise ValueError(f"validation has the node {unknown[0]!r}, which is not in the graph.")
         known = training = ~nodes.isin(chosen)
-    return Split(everything, *(np.broadcast_to(mask, (len(steps), sum(sizes))) for mask in (known, training, ~known)))
+    return Split(everything, *(np.broadcast_to(mask, (n_steps, sum(sizes))) for mask in (known, training, ~known)))
+
+
+def only_rows(values: Tensor, rows: Array) -> Tensor:
+    """`values` [T, N, K], with NaN outside the mask `rows` [T, N]."""
+    return values.where(torch.tensor(rows[..., None]), torch.nan)
 
 
 def all_nodes(graphs: Sequence[TemporalGraph]) -> pd.Index:
@@ -62,6 +69,7 @@ def _where_present(graphs: Sequence[TemporalGraph], arrays: Sequence[Array]) -> 
 
 
 def values_of(graphs: Sequence[TemporalGraph]) -> Tensor:
+    """[T, N, F], NaN where a value is missing or the node is absent."""
     return _where_present(graphs, [graph.x for graph in graphs])
 
 
@@ -79,33 +87,35 @@ def targets_of(graphs: Sequence[TemporalGraph], horizon: int, width: int | None 
 
 @dataclass(frozen=True)
 class Rules:
+    """How graphs become a network's inputs, and how its outputs return to the targets' units."""
+
     features: pd.Index
     inputs: Scaling
     targets: Scaling
     flags_gaps: bool  # whether each feature gets a second input that says it is missing
-    weight_unit: float | None
+    weight_unit: float | None  # the mean edge weight in training; None ignores the weights
 
     @classmethod
     def learn(cls, data: Split, horizon: int, per_node: bool, use_weights: bool) -> "Rules":
         graphs, known, training, _ = data
-        x, nodes = values_of(graphs), [all_nodes(graphs)] if per_node else None
+        x = values_of(graphs)
+        nodes = [all_nodes(graphs)] if per_node else None
         present = side_by_side([graph.present for graph in graphs], False)
         gaps = bool(x[torch.tensor(known & present)].isnan().any())
-        x, y = (
-            values.masked_fill(torch.tensor(~mask[..., None]), torch.nan)
-            for values, mask in [(x, known), (targets_of(graphs, horizon), training)]
-        )
+        x, y = only_rows(x, known), only_rows(targets_of(graphs, horizon), training)
         for name, values in [("Feature", x), ("Target", y)]:
             if (unseen := values.isnan().all(0).all(0)).any():
                 raise ValueError(f"{name} {int(unseen.long().argmax())} has no value in the training rows.")
         union = Union.of(graphs, x, 1.0)
-        weights = union.weights[known[union.table[2], union.table[1]]]
-        unit = (float(weights.mean()) if len(weights) else 1.0) if use_weights else None
+        _, receivers, steps, _ = union.table
+        weights = union.weights[known[steps, receivers]]
+        mean_weight = float(weights.mean()) if len(weights) else 1.0
+        unit = mean_weight if use_weights else None
         return cls(graphs[0].features, Scaling.learn([x], nodes), Scaling.learn([y], nodes), gaps, unit)
 
     @property
     def n_inputs(self) -> int:
-        return len(self.features) * (1 + self.flags_gaps)
+        return 2 * len(self.features) if self.flags_gaps else len(self.features)
 
     @property
     def n_targets(self) -> int:
@@ -116,10 +126,12 @@ class Rules:
         graphs = [graph.with_features(self.features) for graph in graphs]
         centre, spread = self.inputs.of(all_nodes(graphs), torch.device("cpu"))
         x = values_of(graphs).sub_(centre).div_(spread).to(dtype)
-        x, gaps = carried_forward(x).nan_to_num_(0, torch.inf, -torch.inf), x.isnan()
+        gaps = x.isnan()
+        x = carried_forward(x).nan_to_num_(0, posinf=torch.inf, neginf=-torch.inf)  # an overflow must stay visible
         return Union.of(graphs, torch.cat([x, gaps], 2) if self.flags_gaps else x, self.weight_unit)
 
     def target_units(self, graphs: Sequence[TemporalGraph]) -> tuple[Tensor, Tensor]:
+        """The targets' centre and spread, each [N, K] or [1, K], for the graphs side by side."""
         return self.targets.of(all_nodes(graphs), torch.device("cpu"))
 
     def describe(self) -> tuple[dict[str, Any], Tensors]:

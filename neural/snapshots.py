@@ -25,6 +25,7 @@ class EdgeList(NamedTuple):
 
 
 def total_by(index: Tensor, values: Tensor, size: int) -> Tensor:
+    """[size, ...]: the sum of the rows of `values` that have each index."""
     return values.new_zeros(size, *values.shape[1:]).index_add_(0, index, values)
 
 
@@ -41,6 +42,7 @@ class Snapshots:
 
     @cached_property
     def _bounds(self) -> list[int]:
+        """Where each step's edges begin, and the last one's end."""
         assert self.steps is not None
         return torch.searchsorted(self.steps, torch.arange(len(self.x) + 1, device=self.x.device)).tolist()
 
@@ -48,6 +50,7 @@ class Snapshots:
         return self.edges if self.steps is None else self.edges.select(slice(*self._bounds[step : step + 2]))
 
     def during(self, start: int, stop: int) -> "Snapshots":
+        """The steps from `start` to `stop`, sharing this run's memory."""
         part = replace(self, x=self.x[start:stop], present=None if self.present is None else self.present[start:stop])
         if self.steps is None:
             return part
@@ -71,28 +74,44 @@ class Snapshots:
         return values.transpose(0, 1) if self.steps is None else values[:, 0].unflatten(0, self.x.shape[:2])
 
     def operator(self, kind: str) -> "Operator":
-        """With A[receiver, sender] the weights, and D their sums by receiver (in) or by sender (out):
+        """A matrix on the nodes of each step, built once.
 
-        sum: A.   mean: A / D_in.   reverse_mean: A' / D_out.   gcn: A + I over the root of both its D.
-        chebyshev: minus the same of A without self-loops, which is the scaled Laplacian if its radius is 2.
+        Parameters
+        ----------
+        kind : {"sum", "mean", "reverse_mean", "gcn", "chebyshev"}
+            With A[receiver, sender] the weights, and D their sums by receiver (in) or by sender (out), "sum" is A,
+            "mean" is A / D_in, and "reverse_mean" is A' / D_out. "gcn" is A + I over the root of both its D.
+            "chebyshev" is minus the same of A without self-loops, which is the scaled Laplacian if its radius is 2.
+
+        Returns
+        -------
+        Operator
+            Call it on values [T, N, D], or on one step's [N, D] and that step.
         """
         if kind not in self._operators:
-            (senders, receivers, size), weights = self.joined, self.edges.weights
-            if kind == "reverse_mean":
-                senders, receivers = receivers, senders
-            elif kind == "chebyshev":
-                senders, receivers, weights = (column[senders != receivers] for column in (senders, receivers, weights))
-            elif kind == "gcn":
-                loops = torch.arange(size, device=weights.device)
-                senders, receivers = torch.cat([senders, loops]), torch.cat([receivers, loops])
-                weights = torch.cat([weights, weights.new_ones(size)])
-            incoming, outgoing = (total_by(ends, weights, size)[ends] for ends in (receivers, senders))
-            if kind.endswith("mean"):
-                weights = weights / incoming
-            elif kind != "sum":
-                weights = weights / incoming.sqrt() / outgoing.sqrt() * (-1 if kind == "chebyshev" else 1)
-            self._operators[kind] = Operator(self, senders, receivers, weights)
+            self._operators[kind] = Operator(self, *self._entries(kind))
         return self._operators[kind]
+
+    def _entries(self, kind: str) -> tuple[Tensor, Tensor, Tensor]:
+        """The senders, receivers and weights of that operator, in the nodes of `joined`."""
+        senders, receivers, size = self.joined
+        weights = self.edges.weights
+        if kind == "sum":
+            return senders, receivers, weights
+        if kind == "reverse_mean":
+            senders, receivers = receivers, senders
+        elif kind == "chebyshev":
+            senders, receivers, weights = (column[senders != receivers] for column in (senders, receivers, weights))
+        elif kind == "gcn":
+            loops = torch.arange(size, device=weights.device)
+            senders, receivers = torch.cat([senders, loops]), torch.cat([receivers, loops])
+            weights = torch.cat([weights, weights.new_ones(size)])
+        incoming = total_by(receivers, weights, size)[receivers]
+        if kind in ("mean", "reverse_mean"):
+            return senders, receivers, weights / incoming
+        outgoing = total_by(senders, weights, size)[senders]
+        normalised = weights / incoming.sqrt() / outgoing.sqrt()
+        return senders, receivers, -normalised if kind == "chebyshev" else normalised
 
 
 class _Rows(NamedTuple):
@@ -109,10 +128,12 @@ class _Rows(NamedTuple):
 
     def blocks(self, size: int) -> list["_Rows"]:
         """Those along the diagonal."""
-        return [
-            _Rows(self.columns[a:b] - i * size, self.offsets[i * size : (i + 1) * size + 1] - a, self.entries[a:b])
-            for i, (a, b) in enumerate(pairwise(self.offsets[::size].tolist()))
-        ]
+        blocks = []
+        for index, (start, stop) in enumerate(pairwise(self.offsets[::size].tolist())):
+            first_row = index * size
+            offsets = self.offsets[first_row : first_row + size + 1] - start
+            blocks.append(_Rows(self.columns[start:stop] - first_row, offsets, self.entries[start:stop]))
+        return blocks
 
 
 class _Product(torch.autograd.Function):
@@ -132,7 +153,8 @@ class Operator:
     """A matrix on the nodes of each step."""
 
     def __init__(self, data: Snapshots, senders: Tensor, receivers: Tensor, weights: Tensor) -> None:
-        size, self._n_nodes, self._is_static = data.joined[2], data.x.shape[1], data.steps is None
+        _, _, size = data.joined
+        self._n_nodes, self._is_static = data.x.shape[1], data.steps is None
         self._dense = None
         if self._is_static and size <= _DENSE_NODES:
             self._dense = weights.new_zeros(size, size).index_put_((receivers, senders), weights, accumulate=True)

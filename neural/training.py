@@ -10,6 +10,8 @@ import torch
 from torch import Tensor
 
 from probgraph._core.progress import Report
+from probgraph._core.tensors import is_observed
+from probgraph.emissions.scores import HALF_LOG_TWO_PI, gaussian_log_density
 from probgraph.neural.cells import Network, Output, detached
 from probgraph.neural.snapshots import Snapshots
 
@@ -33,11 +35,17 @@ class Lesson(NamedTuple):
 
 
 def outputs(network: Network, runs: Sequence[Snapshots]) -> Iterator[Output]:
+    """The network on consecutive runs. The state carries on from one to the next, but not its gradient."""
     state = None
     for run in runs:
         output = network(run, state)
         state = detached(output.state)
         yield output
+
+
+def head_width(n_targets: int, *, gaussian: bool) -> int:
+    """A Gaussian head gives all the means, then all the deviations."""
+    return 2 * n_targets if gaussian else n_targets
 
 
 def mean_and_deviation(prediction: Tensor) -> tuple[Tensor, Tensor]:
@@ -46,21 +54,26 @@ def mean_and_deviation(prediction: Tensor) -> tuple[Tensor, Tensor]:
     return mean, torch.nn.functional.softplus(raw) + _LEAST_DEVIATION
 
 
+def _gaussian_loss(errors: Tensor, deviation: Tensor) -> Tensor:
+    """Minus the log-density, without its constant."""
+    return -gaussian_log_density(errors, deviation) - HALF_LOG_TWO_PI
+
+
 def _losses(network: Network, lesson: Lesson, gaussian: bool) -> Iterator[tuple[Tensor, int]]:
     """For each run that has targets, the sum of its losses, and their number."""
     for (_, prediction, _), targets in zip(outputs(network, lesson.runs), lesson.targets, strict=True):
-        expected = (*targets.shape[:2], targets.shape[2] * (1 + gaussian))
+        expected = (*targets.shape[:2], head_width(targets.shape[2], gaussian=gaussian))
         if prediction.shape != expected:
             raise ValueError(f"The network predicts {list(prediction.shape)}, but the targets need {list(expected)}.")
-        seen = targets == targets
+        seen = is_observed(targets)
         if count := int(seen.count_nonzero()):
             mean, deviation = mean_and_deviation(prediction) if gaussian else (prediction, None)
-            errors = mean - targets.nan_to_num(0, torch.inf, -torch.inf)
-            terms = errors.square() if deviation is None else (errors / deviation).square() / 2 + deviation.log()
+            errors = mean - targets.nan_to_num(0, posinf=torch.inf, neginf=-torch.inf)
+            terms = errors.square() if deviation is None else _gaussian_loss(errors, deviation)
             yield terms.where(seen, 0).sum(), count
 
 
-def _checked(parts: list[tuple[Tensor, int]], name: str, epoch: int) -> float:
+def _mean_loss(parts: list[tuple[Tensor, int]], name: str, epoch: int) -> float:
     loss = float(torch.stack([total for total, _ in parts]).sum()) / sum(count for _, count in parts)
     if not math.isfinite(loss):
         raise ValueError(
@@ -71,13 +84,15 @@ def _checked(parts: list[tuple[Tensor, int]], name: str, epoch: int) -> float:
 
 @torch.no_grad()
 def evaluate(network: Network, lessons: list[Lesson], gaussian: bool, epoch: int) -> float:
+    """The mean loss, with no update. `epoch` is for the error message."""
     network.eval()
-    return _checked([part for lesson in lessons for part in _losses(network, lesson, gaussian)], "validation", epoch)
+    return _mean_loss([part for lesson in lessons for part in _losses(network, lesson, gaussian)], "validation", epoch)
 
 
 def train_epoch(
     network: Network, optimiser: torch.optim.Optimizer, lessons: list[Lesson], gaussian: bool, epoch: int
 ) -> float:
+    """Update once per run of each lesson, and return the mean loss."""
     network.train()
     parts, parameters = [], list(network.parameters())
     with torch.enable_grad():
@@ -88,7 +103,7 @@ def train_epoch(
                 torch.nn.utils.clip_grad_norm_(parameters, _LARGEST_GRADIENT, foreach=True)
                 optimiser.step()
                 parts.append((total.detach(), count))
-    return _checked(parts, "training", epoch)
+    return _mean_loss(parts, "training", epoch)
 
 
 def train(
@@ -113,7 +128,7 @@ def train(
         history["validation"].append(evaluate(network, validation or training, gaussian, epoch))
         report(0, f"validation loss {history['validation'][-1]:.4f}")
         waited = epoch - int(np.argmin(history["validation"]))
-        if not waited:
+        if waited == 0:
             best = copy.deepcopy(network.state_dict())
         elif waited >= patience:
             break

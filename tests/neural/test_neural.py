@@ -1,12 +1,14 @@
 """One suite for all twenty neural models, then the trainer and DIAN's own features."""
 
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import probgraph as pg
 from probgraph import neural
@@ -14,6 +16,7 @@ from probgraph.neural import snapshots, synthetic, training
 from probgraph.neural.snapshots import EdgeList
 from tests.oracles.dense_networks import DENSE, linear
 from tests.oracles.models import adjacency, random_graph, replaced
+from tests.oracles.scores import integrated_crps
 
 every_model = pytest.mark.parametrize("name", neural.MODELS)
 NO_MEMORY = {"Simple-FF", "Structural-FF", "GAT", "EvolveGCN-O"}
@@ -24,6 +27,12 @@ def small(name, **settings):
     model = neural.MODELS[name](hidden=6, max_epochs=2, truncation=4, dtype="float64")
     own = {key: value for key, value in {"order": 3, "window": 3, "leak": 0.6}.items() if key in model.get_params()}
     return model.set_params(**own | settings)
+
+
+@cache
+def fitted_on_random_graph(name):
+    """Shared between tests, which must not change it."""
+    return small(name).fit(random_graph())
 
 
 def simple_graph(timed, seed=0):
@@ -68,7 +77,7 @@ def assert_equals_dense(model, graph, equations):
 @every_model
 def test_it_never_looks_ahead(name):
     graph, other = random_graph(), random_graph(seed=1)
-    model = small(name).fit(graph)
+    model = fitted_on_random_graph(name)
     x, present = (np.concatenate([getattr(graph, key)[:6], getattr(other, key)[6:]]) for key in ("x", "present"))
     changed = pg.TemporalGraph(
         x, graph.edges[:6] + other.edges[6:], graph.weights[:6] + other.weights[6:], present=present
@@ -80,7 +89,7 @@ def test_it_never_looks_ahead(name):
 @every_model
 def test_node_and_edge_order_do_not_matter(name):
     graph, order = random_graph(), np.random.default_rng(0).permutation(7)
-    model = small(name).fit(graph)
+    model = fitted_on_random_graph(name)
     edges, weights = [order.argsort()[pairs][:, ::-1] for pairs in graph.edges], [w[::-1] for w in graph.weights]
     shuffled = pg.TemporalGraph(graph.x[:, order], edges, weights, present=graph.present[:, order])
     assert_allclose(model.predict(shuffled), model.predict(graph)[:, order], atol=1e-9)
@@ -166,6 +175,34 @@ def test_a_gaussian_head_learns_the_mean_and_the_noise():
     assert_allclose(model.score_samples(graph)[1:], stats.norm.logpdf(graph.x[1:], mean, deviation)[..., 0], atol=1e-4)
     assert_allclose(model.predict_quantile(graph, [0.1, 0.7])[1, :-1], stats.norm.ppf(0.7, mean, deviation), rtol=1e-6)
     assert_allclose(model.crps(graph, 160), 20 / np.sqrt(np.pi), rtol=0.12)
+
+
+@pytest.mark.parametrize("has_y", [False, True])
+def test_a_gaussian_heads_scores_equal_their_definitions(has_y):
+    graph = random_graph()
+    graph = graph.replace(y=graph.x[::-1] * 3) if has_y else graph
+    model = small("Simple-RNN", head="gaussian", horizon=2).fit(graph, 8)
+    shift = 0 if has_y else 2  # without y, scores are in the rows of the predicted x
+    parts = graph.where_present(graph.targets(2)), model.predict(graph), model.predict_deviation(graph)
+    targets, mean, deviation = (part[: len(graph) - shift] for part in parts)
+    terms = stats.norm.logpdf(targets, mean, deviation)
+    densities = np.where(np.isnan(terms).all(2), np.nan, np.nansum(terms, 2))
+    assert_allclose(model.score_samples(graph)[shift:], densities, rtol=1e-10)
+    assert_allclose(model.score(graph, 5), np.nanmean(densities[5 - shift :]), rtol=1e-10)
+    assert_allclose(model.crps(graph, 5), np.nanmean(integrated_crps(targets, mean, deviation)[5 - shift :]), rtol=1e-9)
+
+
+def test_a_pipeline_scores_its_last_step():
+    graph, model = random_graph(), small("Simple-FF", head="gaussian")
+    pipeline = make_pipeline(FunctionTransformer(lambda graph: graph.replace(x=2 * graph.x)), model).fit(graph)
+    assert pipeline.score(graph) == model.score(graph.replace(x=2 * graph.x), 0)
+
+
+def test_dyngesns_deviation_is_that_of_its_validation_errors():
+    graph = relay(60)
+    model = neural.DynGESN(hidden=8, head="gaussian", dtype="float64").fit(graph, 45)
+    error = np.nanmean((model.predict(graph) - graph.targets())[45:] ** 2) ** 0.5
+    assert_allclose(model.predict_deviation(graph), error + 1e-3 * graph.x[1:45].std(), rtol=1e-6)
 
 
 def test_early_stopping_restores_the_best_weights():
