@@ -1,21 +1,35 @@
 """The simple rules that every comparison shows. Each has a Gaussian likelihood, from its residuals."""
 
+from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 
+from probgraph._core.tensors import is_observed
 from probgraph._core.typing import Array
 from probgraph.data.graph import TemporalGraph
-from probgraph.evaluation.methods import Method, Prediction, Predictor, Settings, validation_error
+from probgraph.evaluation.methods import Method, validation_error
+from probgraph.evaluation.predictions import Prediction, Predictor
 from probgraph.evaluation.splits import Task
+from probgraph.models.auto_search import Settings
 from probgraph.preprocessing.aggregation import Neighbours
 from probgraph.preprocessing.moving_averages import carried_forward
 from probgraph.preprocessing.ridge import Moments, best_ridge
 
+_LEAST_DEVIATION = 1e-12  # keeps the likelihood of a perfect rule finite
+MeanRule = Callable[[TemporalGraph], Array]  # gives [T, N, K]
 
-def _seen(graph: TemporalGraph, values: Array) -> torch.Tensor:
+
+def _where_present(graph: TemporalGraph, values: Array) -> torch.Tensor:
     return torch.from_numpy(graph.where_present(values)).double()
+
+
+def _lagged(values: torch.Tensor, n_lags: int) -> list[torch.Tensor]:
+    """`values` [T, N, F] delayed by 0, 1, ... steps. The first step stands in for those before it."""
+    steps = torch.arange(len(values))
+    return [values[(steps - lag).clamp(min=0)] for lag in range(n_lags)]
 
 
 class _Baseline(Method):
@@ -23,20 +37,23 @@ class _Baseline(Method):
 
     is_random = False
 
-    def mean_rule(self, task: Task, targets: Array) -> "Predictor":
-        raise NotImplementedError
+    @abstractmethod
+    def mean_rule(self, task: Task, targets: Array) -> MeanRule:
+        """Learn from `targets` [T, N, K], which are NaN outside the rows to learn from."""
 
     def candidates(self, task: Task) -> list[list[Settings]]:
         return [[{}]]
 
     def errors(self, group: list[Settings], task: Task) -> list[float]:
-        return [validation_error(self.mean_rule(task, task.targets(task.learned))(task.graph).mean, task)]
+        rule = self.mean_rule(task, task.targets(task.learned))
+        return [validation_error(rule(task.graph), task)]
 
     def fit(self, settings: Settings, task: Task, seed: int) -> Predictor:
         targets = task.targets(np.ones_like(task.learned))
         rule = self.mean_rule(task, targets)
-        deviation = np.sqrt(np.nanmean(np.square(rule(task.graph).mean - targets), (0, 1))).clip(1e-12)
-        return lambda graph: Prediction.gaussian(rule(graph).mean, deviation, graph.targets(task.horizon))
+        residuals = rule(task.graph) - targets
+        deviation = np.sqrt(np.nanmean(np.square(residuals), (0, 1))).clip(_LEAST_DEVIATION)
+        return lambda graph: Prediction.gaussian(rule(graph), deviation, graph.targets(task.horizon))
 
 
 @dataclass
@@ -46,38 +63,37 @@ class Linear(_Baseline):
     own_lags: int = 1
     neighbour_lags: int = 0
 
-    def mean_rule(self, task: Task, targets: Array) -> Predictor:
-        known = _seen(task.graph, task.graph.x)
+    def mean_rule(self, task: Task, targets: Array) -> MeanRule:
+        known = _where_present(task.graph, task.graph.x)
         centre = known.nanmean((0, 1)).nan_to_num(0)
         spread = (known - centre).square().nanmean((0, 1)).sqrt()
 
         def regressors(graph: TemporalGraph) -> Array:
-            x = (_seen(graph, graph.x) - centre) / spread.where(spread > 0, 1)
-            own, steps = carried_forward(x).nan_to_num_(0), torch.arange(len(x))
-            columns = [own[..., :0], *(own[(steps - lag).clamp(min=0)] for lag in range(self.own_lags))]
+            x = (_where_present(graph, graph.x) - centre) / spread.where(spread > 0, 1)
+            own = carried_forward(x).nan_to_num_(0)
+            columns = [own[..., :0], *_lagged(own, self.own_lags)]  # the empty block gives the shape with no lags
             if self.neighbour_lags:
                 around = Neighbours(graph.flat_edges, graph.n_nodes, True, x.device).mean(x)
-                around = around.where(around == around, own)
-                columns += [around[(steps - lag).clamp(min=0)] for lag in range(self.neighbour_lags)]
+                columns += _lagged(around.where(is_observed(around), own), self.neighbour_lags)
             return torch.cat(columns, 2).numpy()
 
         moments = Moments.of([(regressors(task.graph), targets)])
         fit = best_ridge(moments, moments)  # judged on its own rows, the least penalty wins
-        return lambda graph: Prediction(fit.predict(regressors(graph)))
+        return lambda graph: fit.predict(regressors(graph))
 
 
 class LastValue(_Baseline):
     """The latest x; for a graph with `y`, the target of `horizon` rows before."""
 
-    def mean_rule(self, task: Task, targets: Array) -> Predictor:
+    def mean_rule(self, task: Task, targets: Array) -> MeanRule:
         fallback = np.nanmean(targets, (0, 1))
 
-        def rule(graph: TemporalGraph) -> Prediction:
+        def rule(graph: TemporalGraph) -> Array:
             known = graph.x
             if graph.y is not None:
                 known = np.concatenate([np.full_like(graph.y[: task.horizon], np.nan), graph.y[: -task.horizon]])
-            latest = carried_forward(_seen(graph, known)).numpy()
-            return Prediction(np.where(np.isnan(latest), fallback, latest))
+            latest = carried_forward(_where_present(graph, known)).numpy()
+            return np.where(np.isnan(latest), fallback, latest)
 
         return rule
 

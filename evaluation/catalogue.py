@@ -5,9 +5,10 @@ from typing import Any
 
 from probgraph._core.validation import check_choice
 from probgraph.evaluation.baselines import BASELINES
-from probgraph.evaluation.methods import Direct, Either, Grid, Method, Settings, WithReadout
+from probgraph.evaluation.methods import Direct, Either, Grid, Method, WithReadout
 from probgraph.evaluation.splits import Task
 from probgraph.models.auto import AutoHMM4G
+from probgraph.models.auto_search import Settings
 from probgraph.models.hmm4g import HMM4G
 from probgraph.neural import MODELS, DynGESN
 from probgraph.preprocessing.seasonality import strongest_period
@@ -46,11 +47,16 @@ class _Seasonal(Direct):
     """Also tries each setting with the cycle that the training data shows, if any."""
 
     def candidates(self, task: Task) -> list[list[Settings]]:
-        plain, period = super().candidates(task), strongest_period(task.training.x)
-        return plain + [[settings | {"season": period} for settings in group] for group in plain if period]
+        plain = super().candidates(task)
+        period = strongest_period(task.training.x)
+        if not period:
+            return plain
+        return plain + [[settings | {"season": period} for settings in group] for group in plain]
 
 
 def _best(size: str) -> Method:
+    """The probabilistic pipelines that do best. The quick size keeps the first value of each setting."""
+
     def cut(grid: dict[str, Any]) -> Grid:
         return {name: values[:1] for name, values in grid.items()} if size == "quick" else grid
 
@@ -68,23 +74,27 @@ def _best(size: str) -> Method:
 
 def _catalogue(size: str) -> dict[str, Method]:
     paper = HMM4G(context="concurrent", use_weights=False, tol=0)
-    return (
-        BASELINES
-        | {
-            "HMM4G": WithReadout(paper, _STACKS[size], _MLPS[size]),
-            "HMM4G-ridge": WithReadout(HMM4G(), _STACKS["quick" if size == "quick" else "full"]),
-            "HMM4G-best": _best(size),
-            "AutoHMM4G": Direct(AutoHMM4G()),
-            "VariationalHMM4G": WithReadout(VariationalHMM4G()),
-        }
-        | {name: Direct(kind(), (_RESERVOIRS if kind is DynGESN else _NETWORKS)[size]) for name, kind in MODELS.items()}
-    )
+    stacks: dict[str, Method] = {
+        "HMM4G": WithReadout(paper, _STACKS[size], _MLPS[size]),
+        "HMM4G-ridge": WithReadout(HMM4G(), _STACKS["quick" if size == "quick" else "full"]),
+        "HMM4G-best": _best(size),
+        "AutoHMM4G": Direct(AutoHMM4G()),
+        "VariationalHMM4G": WithReadout(VariationalHMM4G()),
+    }
+    networks: dict[str, Method] = {
+        name: Direct(kind(), _RESERVOIRS[size] if kind is DynGESN else _NETWORKS[size]) for name, kind in MODELS.items()
+    }
+    return BASELINES | stacks | networks
+
+
+def _letters_and_digits(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()
 
 
 def named(name: str, size: str) -> tuple[str, Method]:
     """The proper name and the method. Letter case and punctuation do not matter."""
     catalogue = _catalogue(check_choice("grid", size, SIZES))
     for known, method in catalogue.items():
-        if re.sub(r"[\W_]", "", known).lower() == re.sub(r"[\W_]", "", name).lower():
+        if _letters_and_digits(known) == _letters_and_digits(name):
             return known, method
     raise ValueError(f"There is no model {name!r}. The names are {', '.join(catalogue)}.")

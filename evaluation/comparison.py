@@ -14,13 +14,17 @@ from probgraph.data.graph import TemporalGraph
 from probgraph.data.graph_lists import Graphs, as_graph_list
 from probgraph.evaluation.baselines import BASELINES
 from probgraph.evaluation.catalogue import named
-from probgraph.evaluation.methods import Direct, Method, Settings, WithReadout, predicts_own_values
+from probgraph.evaluation.methods import Direct, Method, WithReadout, predicts_own_values
+from probgraph.evaluation.metrics import METRICS, VALIDATION_COLUMN
 from probgraph.evaluation.report import Comparison
-from probgraph.evaluation.search import Outcome, Record, Runner, search
-from probgraph.evaluation.splits import Split, Task, graph_split, targets_in, time_split
+from probgraph.evaluation.search import JobRunner, Outcome, Record, search
+from probgraph.evaluation.splits import Split, Task, Test, graph_split, time_split
+from probgraph.models.auto_search import Settings
 from probgraph.models.base import BaseHMM4G
 
 _RESAMPLES = 2000
+_CONFIDENCE = 0.975  # one-sided, that a model is worse than the best
+_FEWEST_GRAPHS = 3  # one each to train, validate and test
 
 
 def compare(
@@ -39,56 +43,101 @@ def compare(
 
     Parameters
     ----------
-    graph : one graph, or at least three, of which the last tenth are tested and the tenth before validate.
-    models : names, estimators or `Method`s, or a dict of them by the name to show. By default, HMM4G and GCRN-GRU.
-    split : by default the last tenth of the steps, and the tenth before. Several splits are pooled.
-    grid : "full", "small" or "quick", for the models given by name.
-    store : a folder that keeps each finished job, so that an interrupted comparison resumes.
-    n_jobs : joblib's.
+    graph : TemporalGraph, or a list of at least three
+        Of a list, the last tenth are tested and the tenth before validate. Each keeps its labels and times.
+    models : list or dict, optional
+        Names, estimators or `Method`s, or a dict of them by the name to show. By default, HMM4G and GCRN-GRU.
+    split : TimeSplit, NodeSplit, or a list of them, optional
+        By default the last tenth of the steps, and the tenth before. Several splits are pooled.
+    horizon : int
+        How many steps ahead a graph without `y` is predicted.
+    n_seeds : int
+        Final runs per model.
+    grid : {"small", "full", "quick"}
+        How many settings to try for the models given by name.
+    store : path, optional
+        A folder that keeps each finished job, so that an interrupted comparison resumes.
+    n_jobs : int, optional
+        How many jobs run at once, as in joblib.
+    verbose : bool, optional
+        Whether to show a progress bar. By default, on a terminal.
+
+    Returns
+    -------
+    Comparison
+        Print it, save it, or read its tables.
+
+    Examples
+    --------
+    >>> result = pg.evaluation.compare(pg.datasets.simulate_outbreak(8, 40), [pg.HMM4G(2, 1)], n_seeds=1)
+    >>> result.table.index.tolist()
+    ['Mean', 'Linear', 'Last value', 'Lagged linear', 'HMM4G']
     """
     check_integer("horizon", horizon, 1)
+    check_integer("n_seeds", n_seeds, 1)
     if not isinstance(graph, TemporalGraph):
-        graphs, count = as_graph_list(graph), max(1, len(graph) // 10)
-        if len(graphs) < 3 or split is not None:
+        graphs = as_graph_list(graph)
+        if len(graphs) < _FEWEST_GRAPHS or split is not None:
             raise ValueError(
                 "A list needs at least three graphs, and is split by graph. See graph_split for other splits."
             )
-        graph, split = graph_split(graphs[: -2 * count], graphs[-2 * count : -count], graphs[-count:])
+        tenth = max(1, len(graphs) // 10)
+        graph, split = graph_split(graphs[: -2 * tenth], graphs[-2 * tenth : -tenth], graphs[-tenth:])
     splits = list(split) if isinstance(split, Sequence) else [split or time_split(graph)]
     parts = [item.apply(graph, horizon) for item in splits]
     for task, test in parts:
-        rows = {"training": (task.graph, task.learned), "validation": (task.graph, task.checked), "test": test[:2]}
-        for name, (source, mask) in rows.items():
-            if np.isnan(targets_in(source, mask, horizon)).all():
-                raise ValueError(f"The {name} rows have no targets: the data is too short for this split.")
-    methods, runner = _methods(models, grid, parts[0][0]), Runner(store, n_jobs, verbose)
-    folds = [search(methods, *part, check_integer("n_seeds", n_seeds, 1), runner) for part in parts]
-    return _summarised({name: [fold[name] for fold in folds] for name in methods}, parts[0][1].by_node)
+        _require_targets(task, test)
+    first_task, first_test = parts[0]
+    methods, runner = _methods(models, grid, first_task), JobRunner(store, n_jobs, verbose)
+    folds = [search(methods, task, test, n_seeds, runner) for task, test in parts]
+    return _summarised({name: [fold[name] for fold in folds] for name in methods}, first_test.by_node)
+
+
+def _require_targets(task: Task, test: Test) -> None:
+    for name, targets in [
+        ("training", task.targets(task.learned)),
+        ("validation", task.targets(task.checked)),
+        ("test", test.targets(task.horizon)),
+    ]:
+        if np.isnan(targets).all():
+            raise ValueError(f"The {name} rows have no targets: the data is too short for this split.")
 
 
 def _methods(models: Any, grid: str, task: Task) -> dict[str, Method]:
+    """The baselines, then the user's models, each under a name of its own."""
     if models is None:
         models = ["AutoHMM4G" if predicts_own_values(task) else "HMM4G-best", "GCRN-GRU"]
-    models = models if isinstance(models, list | tuple | Mapping) else [models]
+    if not isinstance(models, list | tuple | Mapping):
+        models = [models]
+    labelled = models.items() if isinstance(models, Mapping) else [(None, model) for model in models]
     methods = dict(BASELINES)
-    for given, model in models.items() if isinstance(models, Mapping) else ((None, model) for model in models):
-        if isinstance(model, str):
-            name, method = named(model, grid)
-            if given is None and name in BASELINES:
-                continue
-        elif isinstance(model, Method):
-            name, method = type(getattr(model, "estimator", model)).__name__, model
-        elif hasattr(model, "fit") and not isinstance(model, type):
-            is_density = getattr(model, "context", "lagged") == "lagged" and predicts_own_values(task)
-            is_direct = is_density if isinstance(model, BaseHMM4G) else hasattr(model, "predict")
-            name, method = getattr(model, "name", type(model).__name__), (Direct if is_direct else WithReadout)(model)
-        else:
-            raise ValueError(f"A model must be a name, an estimator or a Method, not {model!r}.")
-        name = label = name if given is None else str(given)
-        for copy in range(2, len(methods) + 2):
-            label = f"{name} ({copy})" if label in methods else label
-        methods[label] = method
+    for label, model in labelled:
+        name, method = _as_method(model, grid, task)
+        if label is not None:
+            name = str(label)
+        elif isinstance(model, str) and name in BASELINES:
+            continue
+        unique, copies = name, 1
+        while unique in methods:
+            copies += 1
+            unique = f"{name} ({copies})"
+        methods[unique] = method
     return methods
+
+
+def _as_method(model: Any, grid: str, task: Task) -> tuple[str, Method]:
+    """Its default name, and how to run it."""
+    if isinstance(model, str):
+        return named(model, grid)
+    if isinstance(model, Method):
+        return type(getattr(model, "estimator", model)).__name__, model
+    if not hasattr(model, "fit") or isinstance(model, type):
+        raise ValueError(f"A model must be a name, an estimator or a Method, not {model!r}.")
+    if isinstance(model, BaseHMM4G):
+        can_predict = getattr(model, "context", "lagged") == "lagged" and predicts_own_values(task)
+    else:
+        can_predict = hasattr(model, "predict")
+    return getattr(model, "name", type(model).__name__), Direct(model) if can_predict else WithReadout(model)
 
 
 def _written(settings: Settings) -> str:
@@ -103,68 +152,73 @@ def exceeds_noise(gaps: Array, counts: Array, *, in_blocks: bool = True) -> bool
     n_blocks = math.ceil(len(gaps) / length)
     if n_blocks < 2:
         return False
+    # A block may start at any unit, and wraps round the end.
     blocks = (np.arange(len(gaps))[:, None] + np.arange(length)) % len(gaps)
-    sums, rng = np.stack([gaps[blocks].sum(1), counts[blocks].sum(1)]), np.random.default_rng(0)
-    means = [np.divide(*sums[:, rng.integers(len(gaps), size=n_blocks)].sum(1)) for _ in range(_RESAMPLES)]
+    block_gaps, block_counts = gaps[blocks].sum(1), counts[blocks].sum(1)
+    rng = np.random.default_rng(0)
+    draws = (rng.integers(len(gaps), size=n_blocks) for _ in range(_RESAMPLES))
+    means = [block_gaps[drawn].sum() / block_counts[drawn].sum() for drawn in draws]
     # With few blocks, resampling understates the spread; Student's t makes up for it.
     spread = np.std(means) * math.sqrt(n_blocks / (n_blocks - 1))
-    return bool(gaps.sum() / counts.sum() > stats.t.ppf(0.975, n_blocks - 1) * spread)
+    return bool(gaps.sum() / counts.sum() > stats.t.ppf(_CONFIDENCE, n_blocks - 1) * spread)
 
 
-def _measures(folds: tuple[Record, ...]) -> Record:
-    """One seed's."""
-    count, total = (
-        sum(sum(fold["counts"]) for fold in folds),
-        pd.DataFrame(list(folds)).sum(numeric_only=True, skipna=False),
-    )
-    mse = sum(sum(fold["squares"]) for fold in folds) / count
-    means = {
-        "mse": mse,
-        "rmse": math.sqrt(mse),
-        "mae": total["mae"] / count,
-        "log_likelihood": total["log_likelihood"] / total["n_rows"],
+def _finished_seeds(folds: list[Outcome]) -> list[tuple[Record, ...]]:
+    """For each seed that finished on every split, its runs."""
+    seeds = zip(*(fold.runs for fold in folds), strict=False)
+    return [runs for runs in seeds if not any("error" in run for run in runs)]
+
+
+def _chosen(fold: Outcome) -> Settings:
+    """By the search, or else by the model itself."""
+    return fold.chosen or (fold.runs[0].get("chosen") if fold.runs else None) or {}
+
+
+def _table_row(folds: list[Outcome]) -> Record:
+    """All of one model's row but its verdict."""
+    seeds = _finished_seeds(folds)
+    failures = [item["error"] for fold in folds for item in (*fold.trials, *fold.runs) if "error" in item]
+    row: Record = {
+        "runs": len(seeds),
+        "failures": f"{len(failures)} failed. {failures[0]}" if failures else "",
+        "settings": "; ".join(dict.fromkeys(_written(_chosen(fold)) for fold in folds)),
     }
-    return means | {
-        "crps": total["crps"] / count,
-        "coverage": total["coverage"] / count,
-        "fit_seconds": total["seconds"] / len(folds),
-    }
+    if not seeds:
+        return row
+    for metric in METRICS:
+        by_seed = pd.Series([metric.pool(run["tallies"][metric.name] for run in runs) for runs in seeds])
+        row[metric.name] = by_seed.mean()
+        if metric.has_std:
+            row[metric.std_name] = by_seed.std()
+    return row | {"fit_seconds": np.mean([run["seconds"] for runs in seeds for run in runs])}
+
+
+def _trials_table(outcomes: dict[str, list[Outcome]]) -> pd.DataFrame:
+    rows = [
+        item | {"model": name, "split": index, "settings": _written(item["settings"])}
+        for name, folds in outcomes.items()
+        for index, fold in enumerate(folds)
+        for item in fold.trials
+    ]
+    return pd.DataFrame(rows, columns=["model", "split", "settings", VALIDATION_COLUMN, "error"])
 
 
 def _summarised(outcomes: dict[str, list[Outcome]], by_node: bool) -> Comparison:
-    rows: dict[str, Record] = {}
-    squares, trials, counts = {}, [], np.ones(0)
+    rows = {name: _table_row(folds) for name, folds in outcomes.items()}
+    losses, counts = {}, np.ones(0)  # per test step or node; the counts are the same for every model
     for name, folds in outcomes.items():
-        for index, fold in enumerate(folds):
-            trials += [
-                {"model": name, "split": index} | item | {"settings": _written(item["settings"])}
-                for item in fold.trials
-            ]
-        failures = [item["error"] for fold in folds for item in (*fold.trials, *fold.runs) if "error" in item]
-        seeds = [
-            runs
-            for runs in zip(*(fold.runs for fold in folds), strict=False)
-            if not any("error" in run for run in runs)
-        ]
-        rows[name] = {"runs": len(seeds), "failures": f"{len(failures)} failed. {failures[0]}" if failures else ""}
-        chosen = (fold.chosen or next((run.get("chosen") for run in fold.runs), None) or {} for fold in folds)
-        rows[name]["settings"] = "; ".join(dict.fromkeys(map(_written, chosen)))
-        if seeds:
-            measures = pd.DataFrame(map(_measures, seeds))
-            spreads = measures[["mse", "rmse", "mae"]].std().add_suffix("_std")
-            rows[name] |= {str(column): value for column, value in pd.concat([measures.mean(), spreads]).items()}
-            squares[name] = np.mean([np.concatenate([run["squares"] for run in runs]) for runs in seeds], 0)
+        if seeds := _finished_seeds(folds):
+            losses[name] = np.mean([np.concatenate([run["losses"] for run in runs]) for runs in seeds], 0)
             counts = np.concatenate([run["counts"] for run in seeds[0]])
-    best = min(squares, key=lambda name: squares[name].sum(), default="")
-    for name, own in squares.items():
-        worse = exceeds_noise(own - squares[best], counts, in_blocks=not by_node)
-        rows[name]["versus_best"] = "best" if name == best else "worse" if worse else "within noise"
-    columns = [f"{name}{suffix}" for name in ("mse", "rmse", "mae") for suffix in ("", "_std")]
-    columns += ["log_likelihood", "crps", "coverage", "fit_seconds", "versus_best", "runs", "settings", "failures"]
-    return Comparison(
-        pd.DataFrame(rows.values(), pd.Index(list(rows), name="model"), columns),
-        pd.DataFrame(trials, columns=["model", "split", "settings", "validation_mse", "error"]),
-        pd.DataFrame({name: own / counts for name, own in squares.items()}).rename_axis(
-            "test node" if by_node else "test step"
-        ),
-    )
+    best = min(losses, key=lambda name: losses[name].sum(), default="")
+    for name, own in losses.items():
+        if name == best:
+            rows[name]["versus_best"] = "best"
+        else:
+            is_worse = exceeds_noise(own - losses[best], counts, in_blocks=not by_node)
+            rows[name]["versus_best"] = "worse" if is_worse else "within noise"
+    columns = [column for metric in METRICS for column in metric.columns]
+    columns += ["fit_seconds", "versus_best", "runs", "settings", "failures"]
+    table = pd.DataFrame(rows.values(), pd.Index(list(rows), name="model"), columns)
+    errors = pd.DataFrame({name: own / counts for name, own in losses.items()})
+    return Comparison(table, _trials_table(outcomes), errors.rename_axis("test node" if by_node else "test step"))

@@ -11,7 +11,7 @@ from probgraph._core.validation import check_choice
 from probgraph.evaluation.baselines import BASELINES
 from probgraph.evaluation.catalogue import SIZES, named
 from probgraph.evaluation.comparison import compare
-from probgraph.evaluation.methods import Direct, Method
+from probgraph.evaluation.methods import Direct, Grid, Method
 from probgraph.evaluation.report import Comparison
 from probgraph.evaluation.splits import graph_split
 from probgraph.neural import DIAN, MODELS, real, synthetic
@@ -53,6 +53,13 @@ _DIAN_PAPER = pd.DataFrame(
 )
 STUDIES = (*_HMM4G_PAPER.index, "synthetic", *_DIAN_PAPER.index, "sensitivity")
 _OTHER_DATA = " The paper's figures are for its own data, which is not this: compare ratios within a column."
+_HMM4G_SEEDS, _DIAN_SEEDS = 10, 4  # as in the papers
+# Each table of the sensitivity study: its data, the setting that varies, and the values.
+_SENSITIVITY = [
+    ("dynamic_noise", "heads", (1, 2, 4, 8)),
+    ("noise_time_shifted", "heads", (1, 2, 4, 8)),
+    ("energy", "hidden", (16, 32, 64, 128)),
+]
 
 
 def _dian_settings(study: str, grid: str) -> dict[str, Any]:
@@ -69,43 +76,70 @@ def _dian_study(study: str, methods: dict[str, Method], **options: Any) -> Compa
     else:
         groups = real.energy() if study == "energy" else real.traffic()
     graph, split = graph_split(*groups)
-    return compare(graph, methods, split=split, horizon=6 if study == "traffic" else 1, **options)
+    return compare(graph, methods, split=split, horizon=real.STEPS_PER_HOUR if study == "traffic" else 1, **options)
 
 
 def reproduce(
     study: str, models: Sequence[str] | None = None, *, grid: str = "full", n_seeds: int | None = None, **options: Any
 ) -> list[Comparison]:
-    """One comparison per table. Seeds default to the paper's; other options are those of `compare`."""
+    """Run an experiment of the HMM4G or DIAN paper, and put the published figures beside ours.
+
+    Parameters
+    ----------
+    study : str
+        "chickenpox", "tennis", "pedalme", "wikimaths", "synthetic", "energy", "traffic" or "sensitivity".
+    models : list of str, optional
+        By default, those of the paper's table.
+    grid : {"full", "small", "quick"}
+        The full one is the paper's, and takes hours to days on a CPU.
+    n_seeds : int, optional
+        By default the paper's number, or 1 with the quick grid.
+    **options
+        `store`, `n_jobs` and `verbose`, as for `compare`.
+
+    Returns
+    -------
+    list of Comparison
+        One per table.
+
+    Examples
+    --------
+    >>> (result,) = pg.evaluation.reproduce("chickenpox", ["hmm4g"], grid="quick")  # doctest: +SKIP
+    """
     check_choice("study", study, STUDIES)
     check_choice("grid", grid, SIZES)
     if study == "synthetic":
         return [
             part for task in synthetic.TASKS for part in reproduce(task, models, grid=grid, n_seeds=n_seeds, **options)
         ]
-    options["n_seeds"] = (
-        n_seeds if n_seeds is not None else 1 if grid == "quick" else 10 if study in _HMM4G_PAPER.index else 4
-    )
+    is_hmm4g_study = study in _HMM4G_PAPER.index
+    if n_seeds is None:
+        papers_seeds = _HMM4G_SEEDS if is_hmm4g_study else _DIAN_SEEDS
+        n_seeds = 1 if grid == "quick" else papers_seeds
+    options["n_seeds"] = n_seeds
     if study == "sensitivity":
-        return [_sensitivity(*setting, grid, options) for setting in _SENSITIVITY]
-    if study in _HMM4G_PAPER.index:
-        names = models or [*_HMM4G_PAPER.columns, "HMM4G-ridge", "HMM4G-best"]
-        result = compare(datasets.load(study), list(names), grid=grid, **options)
-        return [
-            replace(result, table=result.table.assign(paper_mse=_HMM4G_PAPER.T[study]), title=f"{study}, {grid} grid")
-        ]
-    methods = dict(named(name, grid) for name in models or list(_DIAN_PAPER.columns))
-    settings, rates = _dian_settings(study, grid), {"learning_rate": [0.003, 0.01, 0.03]} if grid == "full" else {}
-    methods |= {name: Direct(MODELS[name](**settings), dict(rates)) for name in methods if name in _DIAN_PAPER.columns}
-    result = _dian_study(study, {name: method for name, method in methods.items() if name not in BASELINES}, **options)
-    table = result.table.assign(paper_rmse=_DIAN_PAPER.T[study])
-    return [replace(result, table=table, title=f"{study}, {grid} grid", note=result.note + _OTHER_DATA)]
+        return [_sensitivity(data, setting, values, grid, options) for data, setting, values in _SENSITIVITY]
+    table = _hmm4g_table if is_hmm4g_study else _dian_table
+    return [replace(table(study, models, grid, options), title=f"{study}, {grid} grid")]
 
 
-_SENSITIVITY = [
-    ("dynamic_noise", "heads", (1, 2, 4, 8)),
-    ("noise_time_shifted", "heads", (1, 2, 4, 8)),
-    ("energy", "hidden", (16, 32, 64, 128)),
-]
+def _hmm4g_table(study: str, models: Sequence[str] | None, grid: str, options: dict[str, Any]) -> Comparison:
+    names = models or [*_HMM4G_PAPER.columns, "HMM4G-ridge", "HMM4G-best"]
+    result = compare(datasets.load(study), list(names), grid=grid, **options)
+    return replace(result, table=result.table.assign(paper_mse=_HMM4G_PAPER.T[study]))
+
+
+def _dian_table(study: str, models: Sequence[str] | None, grid: str, options: dict[str, Any]) -> Comparison:
+    rates: Grid = {"learning_rate": [0.003, 0.01, 0.03]} if grid == "full" else {}
+    methods: dict[str, Method] = {}
+    for model in models or list(_DIAN_PAPER.columns):
+        name, method = named(model, grid)
+        if name in _DIAN_PAPER.columns:
+            methods[name] = Direct(MODELS[name](**_dian_settings(study, grid)), rates)
+        elif name not in BASELINES:
+            methods[name] = method
+    result = _dian_study(study, methods, **options)
+    return replace(result, table=result.table.assign(paper_rmse=_DIAN_PAPER.T[study]), note=result.note + _OTHER_DATA)
 
 
 def _sensitivity(study: str, setting: str, values: Sequence[int], grid: str, options: dict[str, Any]) -> Comparison:

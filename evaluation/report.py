@@ -3,14 +3,17 @@
 import base64
 import html
 import io
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
 from probgraph._core.atomic import replace_atomically
 from probgraph._core.typing import StrPath
 from probgraph.data.export import check_suffix, write_table
+from probgraph.evaluation.metrics import METRICS, format_number
 
 REPORT_SUFFIXES = (".html", ".csv", ".parquet")
 _NOTE = (
@@ -25,34 +28,43 @@ td:last-child { white-space: normal; min-width: 14rem } img { max-width: 100% } 
 """
 
 
-def _number(value: float) -> str:
-    return "" if pd.isna(value) else f"{value:.3f}" if 0.1 <= abs(value) < 1000 else f"{value:.4g}"
-
-
 @dataclass(frozen=True, repr=False)
 class Comparison:
-    table: pd.DataFrame  # one row per model
-    trials: pd.DataFrame  # one row per setting tried
-    errors: pd.DataFrame  # each model's mean squared error at each test step, or at each test node
+    """The result of `compare`. Printing it gives a table.
+
+    Parameters
+    ----------
+    table : DataFrame
+        One row per model, with its test scores, verdict and chosen settings.
+    trials : DataFrame
+        One row per setting tried, with its validation MSE or why it failed.
+    errors : DataFrame
+        Each model's mean squared error at each test step, or at each test node.
+    title, note : str
+        Shown with the table.
+
+    Examples
+    --------
+    >>> result = pg.evaluation.compare(pg.datasets.simulate_outbreak(8, 40), [])
+    >>> result.errors.shape  # three test steps with a target, and four baselines
+    (3, 4)
+    """
+
+    table: pd.DataFrame
+    trials: pd.DataFrame
+    errors: pd.DataFrame
     title: str = "Comparison of models"
     note: str = _NOTE
 
     def _shown(self) -> pd.DataFrame:
+        """`table` as text, under a reader's headings."""
         table = self.table
-
-        def with_spread(name: str) -> list[str]:
-            pairs = zip(table[name], table[f"{name}_std"], strict=True)
-            return [
-                _number(mean) + ("" if pd.isna(std) else f" ± {std:.3f}" if 0.1 <= mean < 1000 else f" ± {std:.2g}")
-                for mean, std in pairs
-            ]
-
-        columns = {"Model": table.index, **{name.upper(): with_spread(name) for name in ("mse", "rmse", "mae")}}
-        columns |= {
-            f"Paper's {str(name)[6:].upper()}": table[name].map(_number) for name in table.filter(like="paper_")
-        }
-        columns |= {"Log-lik.": table["log_likelihood"].map(_number), "CRPS": table["crps"].map(_number)}
-        columns["Coverage"] = table["coverage"].map("{:.1%}".format, na_action="ignore")
+        columns: dict[str, Any] = {"Model": table.index}
+        for metric in METRICS:
+            deviations = table[metric.std_name] if metric.has_std else [math.nan] * len(table)
+            columns[metric.heading] = list(map(metric.format, table[metric.name], deviations))
+            if (published := f"paper_{metric.name}") in table:
+                columns[f"Paper's {metric.heading}"] = table[published].map(format_number)
         columns["Fit, s"] = table["fit_seconds"].map("{:.2f}".format, na_action="ignore")
         columns |= {"Against best": table["versus_best"], "Settings": table["settings"]}
         return pd.DataFrame(columns, table.index).astype(object).fillna("")
@@ -68,6 +80,7 @@ class Comparison:
         return "\n".join([self.title, "", shown.drop(columns="Settings").to_string(index=False), "", *notes, self.note])
 
     def _section(self) -> str:
+        """This result's part of an HTML page."""
         from probgraph import plots
 
         image = io.BytesIO()
@@ -80,11 +93,18 @@ class Comparison:
 <details><summary>All {len(self.trials)} trials</summary><div>{trials}</div></details>"""
 
     def save(self, path: StrPath) -> None:
-        """A report that needs no other file (.html), or `table` (.csv, .parquet)."""
+        """Write the result to a file.
+
+        Parameters
+        ----------
+        path : path
+            Ending in .html for a report that needs no other file, or in .csv or .parquet for `table`.
+        """
         save_together([self], path)
 
 
 def save_together(results: Sequence[Comparison], path: StrPath) -> None:
+    """As `Comparison.save`, for several results in one file."""
     if check_suffix(path, REPORT_SUFFIXES) != ".html":
         tables = pd.concat({result.title: result.table for result in results}, names=["study"]).reset_index()
         write_table(path, tables if len(results) > 1 else tables.drop(columns="study"))

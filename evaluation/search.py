@@ -13,10 +13,13 @@ import numpy as np
 import probgraph
 from probgraph._core.atomic import replace_atomically
 from probgraph._core.progress import bars
-from probgraph._core.typing import Array, StrPath
+from probgraph._core.typing import StrPath
 from probgraph.data.graph import TemporalGraph
-from probgraph.evaluation.methods import Method, Settings
-from probgraph.evaluation.splits import Task, Test, targets_in
+from probgraph.evaluation.methods import Method
+from probgraph.evaluation.metrics import LOSS, METRICS, VALIDATION_COLUMN
+from probgraph.evaluation.predictions import Cases, Prediction, joined
+from probgraph.evaluation.splits import Task, Test
+from probgraph.models.auto_search import Settings
 
 Record = dict[str, Any]
 
@@ -29,17 +32,19 @@ class Job(NamedTuple):
 
 
 def fingerprint(part: Task | Test) -> str:
-    def contents(item: Any) -> Any:
-        if not isinstance(item, TemporalGraph):
-            return np.ascontiguousarray(item) if isinstance(item, np.ndarray) else item
-        labels = [index.astype(str).tolist() for index in (item.nodes, item.times, item.features, item.origin)]
-        return [
-            *map(contents, (item.x, item.y, item.present, *vars(item.flat_edges).values())),
-            labels,
-            item.first_step,
-        ]
+    """A hash that changes with any value, edge, label or time."""
+    return joblib.hash(_contents(list(part)), "sha1")
 
-    return joblib.hash([contents(item) for item in part], "sha1")
+
+def _contents(item: Any) -> Any:
+    """In a form whose hash does not depend on how it lies in memory."""
+    if isinstance(item, TemporalGraph):
+        arrays = [item.x, item.y, item.present, *vars(item.flat_edges).values()]
+        labels = [index.astype(str).tolist() for index in (item.nodes, item.times, item.features, item.origin)]
+        return _contents(arrays), labels, item.first_step
+    if isinstance(item, list):
+        return [_contents(member) for member in item]
+    return np.ascontiguousarray(item) if isinstance(item, np.ndarray) else item
 
 
 def _attempt(index: int, function: Callable[..., Record], arguments: tuple[Any, ...]) -> tuple[int, Record]:
@@ -49,22 +54,29 @@ def _attempt(index: int, function: Callable[..., Record], arguments: tuple[Any, 
         return index, {"error": f"{type(error).__name__}: {error}"}
 
 
-class Runner(NamedTuple):
+class JobRunner(NamedTuple):
+    """Runs jobs through joblib. With a `store`, a job that finished before is read from there."""
+
     store: StrPath | None = None
     n_jobs: int | None = None
     verbose: bool | None = None
 
+    def _paths(self, title: str, jobs: list[Job]) -> list[Path]:
+        if self.store is None:
+            return []
+        folder = Path(self.store).expanduser()
+        folder.mkdir(parents=True, exist_ok=True)
+        hashes = (joblib.hash((probgraph.__version__, title, job.identity), "sha1") for job in jobs)
+        return [folder / f"{name}.json" for name in hashes]
+
     def run(self, title: str, jobs: list[Job]) -> list[Record]:
         """Each job's record. One that failed has an "error", and is not stored, so that it is tried again."""
-        paths: list[Path] = []
-        if self.store is not None:
-            (folder := Path(self.store).expanduser()).mkdir(parents=True, exist_ok=True)
-            paths = [
-                folder / f"{joblib.hash((probgraph.__version__, title, job.identity), 'sha1')}.json" for job in jobs
-            ]
+        paths = self._paths(title, jobs)
         records = {index: json.loads(path.read_bytes()) for index, path in enumerate(paths) if path.exists()}
         calls = [
-            joblib.delayed(_attempt)(i, job.function, job.arguments) for i, job in enumerate(jobs) if i not in records
+            joblib.delayed(_attempt)(index, job.function, job.arguments)
+            for index, job in enumerate(jobs)
+            if index not in records
         ]
         with bars(self.verbose if calls else False, [title], len(calls)) as report:
             for index, record in joblib.Parallel(self.n_jobs, return_as="generator_unordered", batch_size=1)(calls):
@@ -81,75 +93,70 @@ def trial(method: Method, group: list[Settings], task: Task) -> Record:
 
 
 def final_run(method: Method, settings: Settings, seed: int, task: Task, test: Test) -> Record:
-    """Sums of each measure over the test rows; squared errors by step, or by node if nodes were held out."""
+    """Each metric's tally over the test rows, and the loss by step, or by node if nodes were held out."""
     began = time.perf_counter()
     predict = method.fit(settings, task, seed)
-    seconds, prediction = time.perf_counter() - began, predict(test.graph)
-    targets = targets_in(test.graph, test.rows, task.horizon)
-    if prediction.mean.shape != targets.shape:
-        raise ValueError(
-            f"The predictions are {list(prediction.mean.shape)}, but the targets are {list(targets.shape)}."
-        )
-    seen = ~np.isnan(targets)
-    errors, axes = np.where(seen, prediction.mean - targets, 0), (0, 2) if test.by_node else (1, 2)
-    if not np.isfinite(errors).all():
+    seconds = time.perf_counter() - began
+    prediction = joined([_checked(predict(graph), graph, task.horizon) for graph in test.graphs])
+    cases = Cases.of(prediction, test.targets(task.horizon), task.horizon, by_node=test.by_node)
+    if not np.isfinite(cases.errors).all():
         raise ValueError("Some predictions are not finite.")
-
-    def total(values: Array | None, where: Any) -> float:
-        return math.nan if values is None else float(values[where].sum())
-
-    counts = seen.sum(axes)
+    losses, counts = LOSS.tally_by_unit(cases)
     return {
-        "squares": np.square(errors).sum(axes)[counts > 0].tolist(),
-        "counts": counts[counts > 0].tolist(),
-        "n_rows": int(seen.any(2).sum()),
-        "mae": total(np.abs(errors), seen),
-        "log_likelihood": total(prediction.log_density, seen.any(2)),
-        "crps": total(prediction.crps, seen),
-        "coverage": total(prediction.covered, seen),
+        "tallies": {metric.name: metric.tally(cases) for metric in METRICS},
+        "losses": losses.tolist(),
+        "counts": counts.tolist(),
         "seconds": seconds,
         "chosen": prediction.chosen,
     }
 
 
+def _checked(prediction: Prediction, graph: TemporalGraph, horizon: int) -> Prediction:
+    shape = graph.targets(horizon).shape
+    if prediction.mean.shape != shape:
+        raise ValueError(f"The predictions are {list(prediction.mean.shape)}, but the targets are {list(shape)}.")
+    return prediction
+
+
 class Outcome(NamedTuple):
     """Of one method on one split."""
 
-    trials: list[Record]  # each with "settings", and "validation_mse" or "error"
-    chosen: Settings | None
-    runs: list[Record]
+    trials: list[Record]  # each with "settings", and its validation loss or an "error"
+    chosen: Settings | None  # None if every trial failed
+    runs: list[Record]  # per seed, from `final_run`
 
 
-def search(methods: dict[str, Method], task: Task, test: Test, n_seeds: int, runner: Runner) -> dict[str, Outcome]:
-    """Only final runs are given the test rows. A grid of one setting needs no trial."""
-    data, trials = fingerprint(task), {name: list[Record]() for name in methods}
-    chosen: dict[str, Settings] = {}
-    groups: list[tuple[str, list[Settings]]] = []
-    for name, method in methods.items():
-        candidates = method.candidates(task)
-        if sum(map(len, candidates)) == 1:
-            chosen[name] = candidates[0][0]
-        else:
-            groups += [(name, group) for group in candidates]
-    jobs = [Job(name, trial, (methods[name], group, task), (data, methods[name], group)) for name, group in groups]
+def search(methods: dict[str, Method], task: Task, test: Test, n_seeds: int, runner: JobRunner) -> dict[str, Outcome]:
+    """Choose each method's settings, then score them. Only final runs are given the test rows."""
+    task_hash = fingerprint(task)
+    grids = {name: method.candidates(task) for name, method in methods.items()}
+    # A grid of one setting needs no trial.
+    chosen = {name: grid[0][0] for name, grid in grids.items() if sum(map(len, grid)) == 1}
+    groups = [(name, group) for name, grid in grids.items() if name not in chosen for group in grid]
+    jobs = [Job(name, trial, (methods[name], group, task), (task_hash, methods[name], group)) for name, group in groups]
+    trials: dict[str, list[Record]] = {name: [] for name in methods}
     for (name, group), record in zip(groups, runner.run("trials", jobs), strict=True):
-        for settings, error in zip(group, record.get("errors", [math.nan] * len(group)), strict=True):
-            failure = record.get("error", "The validation error is not finite.")
-            trials[name].append(
-                {"settings": settings} | ({"validation_mse": error} if math.isfinite(error) else {"error": failure})
-            )
+        trials[name] += _trial_records(group, record)
     for name, tried in trials.items():
         if finished := [item for item in tried if "error" not in item]:
-            chosen[name] = min(finished, key=lambda item: item["validation_mse"])["settings"]
+            chosen[name] = min(finished, key=lambda item: item[VALIDATION_COLUMN])["settings"]
 
-    data += fingerprint(test)
-    runs = [(name, seed) for name in chosen for seed in range(n_seeds if methods[name].is_random else 1)]
-    given = [(methods[name], chosen[name], seed) for name, seed in runs]
-    jobs = [Job(name, final_run, (*own, task, test), (data, own)) for (name, _), own in zip(runs, given, strict=True)]
-    records = runner.run("final runs", jobs)
-    return {
-        name: Outcome(
-            trials[name], chosen.get(name), [r for (owner, _), r in zip(runs, records, strict=True) if owner == name]
-        )
-        for name in methods
-    }
+    data_hash, jobs = task_hash + fingerprint(test), []
+    for name, settings in chosen.items():
+        for seed in range(n_seeds if methods[name].is_random else 1):
+            run = methods[name], settings, seed
+            jobs.append(Job(name, final_run, (*run, task, test), (data_hash, run)))
+    outcomes = {name: Outcome(trials[name], chosen.get(name), []) for name in methods}
+    for job, record in zip(jobs, runner.run("final runs", jobs), strict=True):
+        outcomes[job.label].runs.append(record)
+    return outcomes
+
+
+def _trial_records(group: list[Settings], job: Record) -> list[Record]:
+    """One per setting, from the record of the job that tried them all."""
+    failure = {"error": job.get("error", "The validation error is not finite.")}
+    losses = job.get("errors", [math.nan] * len(group))
+    return [
+        {"settings": settings} | ({VALIDATION_COLUMN: loss} if math.isfinite(loss) else failure)
+        for settings, loss in zip(group, losses, strict=True)
+    ]

@@ -1,7 +1,8 @@
 """Which rows train, which choose, and which are scored. A search only ever holds the first two."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,120 +10,341 @@ import numpy as np
 from probgraph._core.typing import Array
 from probgraph._core.validation import check_integer, check_number, seeded_generator
 from probgraph.data.graph import TemporalGraph, side_by_side
+from probgraph.data.graph_lists import as_graph_list, require_unsharded
 
 
 class Task(NamedTuple):
-    """The data with the test part cut away. Masks are [T, N], over rows of targets."""
+    """The data with the test part cut away, as a `Method` gets it.
+
+    Parameters
+    ----------
+    graph : TemporalGraph
+        The training and validation parts. Several graphs lie side by side, with their nodes numbered through.
+    training : TemporalGraph
+        The same, without the validation part.
+    validation : int, list of labels, or list of TemporalGraph
+        As a neural model's `fit` takes it.
+    learned, checked : boolean array of shape (T, N)
+        The rows of targets that train, and those that validate.
+    horizon : int
+        How many steps ahead the targets lie.
+    graphs, training_graphs : list of TemporalGraph
+        What `graph` and `training` are made of, each with its own labels and times.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> task, test = pg.evaluation.time_split(graph).apply(graph, horizon=1)
+    >>> len(task.training), len(task.graph)
+    (32, 36)
+    """
 
     graph: TemporalGraph
-    training: TemporalGraph  # without the validation part too
-    validation: Any  # as a neural model's `fit` takes it
+    training: TemporalGraph
+    validation: Any
     learned: Array
     checked: Array
     horizon: int
+    graphs: list[TemporalGraph]
+    training_graphs: list[TemporalGraph]
 
     def targets(self, rows: Array) -> Array:
-        """[T, N, K], NaN outside `rows`."""
-        return targets_in(self.graph, rows, self.horizon)
+        """The targets of some rows.
+
+        Parameters
+        ----------
+        rows : boolean array of shape (T, N)
+            Such as `learned` or `checked`.
+
+        Returns
+        -------
+        array of shape (T, N, K)
+            NaN outside `rows`.
+        """
+        return _targets_in(self.graph, rows, self.horizon)
 
 
 class Test(NamedTuple):
-    graph: TemporalGraph
-    rows: Array
+    """What final runs are scored on."""
+
+    graphs: list[TemporalGraph]  # each is predicted by itself
+    rows: Array  # [T, N], over those graphs side by side
     by_node: bool  # whether nodes, not steps, are the units that were held out
 
+    def targets(self, horizon: int) -> Array:
+        """[T, N, K], NaN outside `rows`."""
+        targets = side_by_side([graph.where_present(graph.targets(horizon)) for graph in self.graphs], np.nan)
+        return np.where(self.rows[..., None], targets, np.nan)
 
-def targets_in(graph: TemporalGraph, rows: Array, horizon: int) -> Array:
+
+def _targets_in(graph: TemporalGraph, rows: Array, horizon: int) -> Array:
     return np.where((rows & graph.present)[..., None], graph.targets(horizon), np.nan)
 
 
 @dataclass(frozen=True)
 class TimeSplit:
-    """Train before step `validation`, choose before `test`, and score the rows from there to `stop`."""
+    """Holds out the latest steps.
+
+    Parameters
+    ----------
+    validation, test : int
+        The positions of the first validation step and of the first test step.
+    stop : int, optional
+        Where the test steps end. By default, with the graph.
+
+    Examples
+    --------
+    >>> pg.evaluation.TimeSplit(validation=30, test=35)
+    TimeSplit(validation=30, test=35, stop=None)
+    """
 
     validation: int
     test: int
     stop: int | None = None
 
     def apply(self, graph: TemporalGraph, horizon: int) -> tuple[Task, Test]:
+        """Cut a graph.
+
+        Parameters
+        ----------
+        graph : TemporalGraph
+            All the data.
+        horizon : int
+            How many steps ahead the targets lie.
+
+        Returns
+        -------
+        task : Task
+            What a search may see.
+        test : Test
+            What its final runs are scored on.
+        """
         if len(graph) < 3:
             raise ValueError(f"A split by time needs at least 3 steps, and the graph has {len(graph)}.")
         check_integer("The first validation step", self.validation, 1, len(graph) - 2)
         check_integer("The first test step", self.test, self.validation + 1, len(graph) - 1)
-        steps, ahead = np.indices(graph.present.shape)[0], horizon * (graph.y is None)
-        masks = steps[: self.test] < self.validation - ahead, steps[: self.test] >= self.validation
-        task = Task(graph[: self.test], graph[: self.validation], self.validation, *masks, horizon)
-        return task, Test(graph, (steps >= self.test) & (steps < (self.stop or len(graph))), by_node=False)
+        steps = np.indices(graph.present.shape)[0]
+        # Without y, the last training rows would have targets in the validation period.
+        ahead = horizon if graph.y is None else 0
+        learned, checked = steps[: self.test] < self.validation - ahead, steps[: self.test] >= self.validation
+        tested = (steps >= self.test) & (steps < (self.stop or len(graph)))
+        visible, training = graph[: self.test], graph[: self.validation]
+        task = Task(visible, training, self.validation, learned, checked, horizon, [visible], [training])
+        return task, Test([graph], tested, by_node=False)
 
 
 @dataclass(frozen=True)
 class NodeSplit:
-    """Inductive: these nodes' values and edges are unseen in training."""
+    """Holds out nodes, whose values and edges are unseen in training.
+
+    Parameters
+    ----------
+    validation, test : list of labels
+        The other nodes train.
+
+    Examples
+    --------
+    >>> pg.evaluation.NodeSplit(validation=["a"], test=["b", "c"])
+    NodeSplit(validation=['a'], test=['b', 'c'])
+    """
 
     validation: Sequence[Any]
     test: Sequence[Any]
 
     def apply(self, graph: TemporalGraph, horizon: int) -> tuple[Task, Test]:
+        """Cut a graph.
+
+        Parameters
+        ----------
+        graph : TemporalGraph
+            All the data.
+        horizon : int
+            How many steps ahead the targets lie.
+
+        Returns
+        -------
+        task : Task
+            What a search may see.
+        test : Test
+            What its final runs are scored on.
+        """
         if unknown := [label for label in (*self.validation, *self.test) if label not in graph.nodes]:
             raise ValueError(f"The split has the node {unknown[0]!r}, which is not in the graph.")
         checked, tested = graph.nodes.isin(self.validation), graph.nodes.isin(self.test)
         if (checked & tested).any() or (checked | tested).all() or not checked.any() or not tested.any():
             raise ValueError("Training, validation and test each need nodes of their own.")
-        visible, rows = _only(graph, ~tested), np.tile(checked[~tested], (len(graph), 1))
-        task = Task(visible, _only(graph, ~tested & ~checked), list(self.validation), ~rows, rows, horizon)
-        return task, Test(graph, np.tile(tested, (len(graph), 1)), by_node=True)
+        visible, training = graph.select_nodes(~tested), graph.select_nodes(~tested & ~checked)
+        rows = np.tile(checked[~tested], (len(graph), 1))
+        task = Task(visible, training, list(self.validation), ~rows, rows, horizon, [visible], [training])
+        return task, Test([graph], np.tile(tested, (len(graph), 1)), by_node=True)
+
+
+@dataclass(frozen=True)
+class GraphSplit(NodeSplit):
+    """Holds out whole graphs. `graph_split` makes one.
+
+    Parameters
+    ----------
+    validation, test : range
+        The nodes of the validation and test graphs, in the graph that has all of them side by side.
+    groups : list of three lists of TemporalGraph
+        The training, validation and test graphs, whose labels and times the models get back.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> pg.evaluation.graph_split([graph[:20]], [graph[20:30]], [graph[30:]])[1]
+    GraphSplit(validation=range(8, 16), test=range(16, 24))
+    """
+
+    groups: list[list[TemporalGraph]] = field(repr=False)
+
+    def apply(self, graph: TemporalGraph, horizon: int) -> tuple[Task, Test]:
+        originals = [original for group in self.groups for original in group]
+        if graph.present.shape != (max(map(len, originals)), sum(original.n_nodes for original in originals)):
+            raise ValueError("This split is of another graph. Use the graph that graph_split gave with it.")
+        parts = iter(_taken_apart(graph, originals))
+        training, validation, test = ([next(parts) for _ in group] for group in self.groups)
+        graphs = training + validation
+        visible, joined_training = _as_one(graphs), _as_one(training)
+        checked = np.indices(visible.present.shape)[1] >= joined_training.n_nodes
+        task = Task(visible, joined_training, validation, ~checked, checked, horizon, graphs, training)
+        return task, Test(test, side_by_side([part.present for part in test], False), by_node=True)
+
+
+def _as_one(graphs: list[TemporalGraph]) -> TemporalGraph:
+    """Several graphs may share labels and differ in times, so side by side they can keep neither."""
+    if len(graphs) == 1:
+        return graphs[0]
+    return TemporalGraph.concatenate([graph.replace(nodes=None, times=None) for graph in graphs], axis="node")
+
+
+def _taken_apart(graph: TemporalGraph, originals: list[TemporalGraph]) -> list[TemporalGraph]:
+    """Undo `_as_one`. Each cut reads all the edges, so halving keeps a long list from taking quadratic time."""
+    if len(originals) == 1:
+        (original,) = originals
+        part = graph[: len(original)].replace(nodes=original.nodes, times=original.times)
+        part.origin, part.first_step = original.origin, original.first_step
+        return [part]
+    left, right = originals[: len(originals) // 2], originals[len(originals) // 2 :]
+    cut = sum(original.n_nodes for original in left)
+    left_nodes, right_nodes = graph.select_nodes(slice(cut)), graph.select_nodes(slice(cut, None))
+    return _taken_apart(left_nodes, left) + _taken_apart(right_nodes, right)
 
 
 Split = TimeSplit | NodeSplit
 
 
 def _cuts(count: int, validation: float, test: float) -> tuple[int, int]:
-    kept = check_number("1 - test", 1 - test, 0, 1)
-    return int(round(check_number("1 - validation - test", kept - validation, 0, kept), 9) * count), int(kept * count)
+    """Where the validation and test parts of `count` items begin."""
+    before_test = check_number("1 - test", 1 - test, 0, 1)
+    before_validation = check_number("1 - validation - test", before_test - validation, 0, before_test)
+    # Rounded, so that a share such as 0.7999999999999999 does not lose an item.
+    return int(round(before_validation, 9) * count), int(before_test * count)
 
 
 def time_split(graph: TemporalGraph, validation: float = 0.1, test: float = 0.1) -> TimeSplit:
-    """By shares of the steps; the defaults are the HMM4G paper's."""
+    """Hold out the latest steps. The default shares are the HMM4G paper's.
+
+    Parameters
+    ----------
+    graph : TemporalGraph
+        The graph to split.
+    validation, test : float
+        Shares of the steps.
+
+    Returns
+    -------
+    TimeSplit
+        Training, then validation, then test.
+
+    Examples
+    --------
+    >>> pg.evaluation.time_split(pg.datasets.simulate_outbreak(8, 40))
+    TimeSplit(validation=32, test=36, stop=None)
+    """
     return TimeSplit(*_cuts(len(graph), validation, test))
 
 
 def node_split(graph: TemporalGraph, validation: float = 0.2, test: float = 0.2, random_state: int = 0) -> NodeSplit:
-    parts = np.split(seeded_generator(random_state).permutation(graph.n_nodes), _cuts(graph.n_nodes, validation, test))
-    return NodeSplit(graph.nodes[parts[1]].tolist(), graph.nodes[parts[2]].tolist())
+    """Hold out nodes at random.
+
+    Parameters
+    ----------
+    graph : TemporalGraph
+        The graph to split.
+    validation, test : float
+        Shares of the nodes.
+    random_state : int
+        Seed of the choice.
+
+    Returns
+    -------
+    NodeSplit
+        With the labels of the held-out nodes.
+
+    Examples
+    --------
+    >>> len(pg.evaluation.node_split(pg.datasets.simulate_outbreak(10, 40)).test)
+    2
+    """
+    shuffled = seeded_generator(random_state).permutation(graph.n_nodes)
+    _, checked, tested = np.split(shuffled, _cuts(graph.n_nodes, validation, test))
+    return NodeSplit(graph.nodes[checked].tolist(), graph.nodes[tested].tolist())
 
 
 def rolling_origins(graph: TemporalGraph, n_origins: int = 3, share: float = 0.1) -> list[TimeSplit]:
-    """A backtest: the last `n_origins` periods, each a `share` of the steps, and each chosen on the one before."""
+    """A backtest: test on each of the last periods in turn, and validate on the one before it.
+
+    Parameters
+    ----------
+    graph : TemporalGraph
+        The graph to split.
+    n_origins : int
+        How many periods are tested.
+    share : float
+        Each period's share of the steps.
+
+    Returns
+    -------
+    list of TimeSplit
+        The earliest first.
+
+    Examples
+    --------
+    >>> pg.evaluation.rolling_origins(pg.datasets.simulate_outbreak(8, 40), 2)
+    [TimeSplit(validation=28, test=32, stop=36), TimeSplit(validation=32, test=36, stop=40)]
+    """
     length = max(2, int(check_number("share", share, 0, 1) * len(graph)))
     starts = len(graph) - length * np.arange(check_integer("n_origins", n_origins, 1), 0, -1)
     return [TimeSplit(start - length, start, start + length) for start in starts.tolist()]
 
 
-def graph_split(*groups: Sequence[TemporalGraph]) -> tuple[TemporalGraph, NodeSplit]:
-    """Training, validation and test graphs side by side as one, with the split that parts them again."""
-    graphs = [graph.with_features(groups[0][0].features) for group in groups for graph in group]
-    firsts, n_steps = np.cumsum([0, *(graph.n_nodes for graph in graphs)]), max(map(len, graphs))
+def graph_split(
+    training: Sequence[TemporalGraph], validation: Sequence[TemporalGraph], test: Sequence[TemporalGraph]
+) -> tuple[TemporalGraph, GraphSplit]:
+    """Hold out whole graphs. They may differ in nodes, times and length.
 
-    def links(step: int) -> tuple[Array, Array]:
-        flats = [graph.flat_edges.at(min(step, len(graph) - 1)) for graph in graphs]
-        weights = [np.ones(flat.pairs.shape[1]) if flat.weights is None else flat.weights for flat in flats]
-        return np.hstack([flat.pairs + first for flat, first in zip(flats, firsts, strict=False)]), np.hstack(weights)
+    Parameters
+    ----------
+    training, validation, test : list of TemporalGraph
+        At least one each, all with the same features.
 
-    timed = any(graph.flat_edges.offsets is not None for graph in graphs)
-    edges, weights = zip(*map(links, range(n_steps)), strict=True) if timed else links(0)
-    x, present = side_by_side([g.x for g in graphs], np.nan), side_by_side([g.present for g in graphs], False)
-    y = None if graphs[0].y is None else side_by_side([graph.targets() for graph in graphs], np.nan)
-    _, second, third, end = firsts[np.cumsum([0, *map(len, groups)])].tolist()
-    joined = TemporalGraph(x, edges, weights, y, present, features=graphs[0].features)
-    return joined, NodeSplit(range(second, third), range(third, end))
+    Returns
+    -------
+    graph : TemporalGraph
+        All of them side by side, to give to `compare`.
+    split : GraphSplit
+        What parts them again, each with its own labels and times.
 
-
-def _only(graph: TemporalGraph, kept: Array) -> TemporalGraph:
-    flat = graph.flat_edges.where(kept[graph.flat_edges.pairs].min(0))
-    y = None if graph.y is None else graph.y[:, kept]
-    part = TemporalGraph(
-        graph.x[:, kept], None, None, y, graph.present[:, kept], graph.nodes[kept], graph.times, graph.features
-    )
-    part.flat_edges = replace(flat, pairs=(kept.cumsum() - 1)[flat.pairs])
-    part.origin, part.first_step = graph.origin, graph.first_step
-    return part
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> joined, split = pg.evaluation.graph_split([graph[:20]], [graph[20:30]], [graph[30:]])
+    >>> joined.n_nodes
+    24
+    """
+    groups = [as_graph_list(list(group)) for group in (training, validation, test)]
+    graphs = [graph for group in groups for graph in require_unsharded(group, "graph_split")]
+    first_checked, first_tested, end = accumulate(sum(graph.n_nodes for graph in group) for group in groups)
+    return _as_one(graphs), GraphSplit(range(first_checked, first_tested), range(first_tested, end), groups)

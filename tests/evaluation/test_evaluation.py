@@ -146,7 +146,7 @@ class Recorded(pg.evaluation.Method):
 def test_a_killed_search_resumes_and_changed_data_is_never_stale(tmp_path):
     (tmp_path / "hold").touch()
     (log := tmp_path / "log").touch()
-    code = f"import sys; sys.path[:] = {sys.path}; from test_evaluation import *; import pathlib; "
+    code = f"import sys; sys.path[:] = {sys.path}; from {__name__} import *; import pathlib; "
     code += "compare(GRAPH, Recorded(pathlib.Path(sys.argv[1])), store=sys.argv[1])"
     with subprocess.Popen([sys.executable, "-c", code, tmp_path]) as process:
         while "2" not in log.read_text():
