@@ -1,5 +1,6 @@
 """The kernel contract on the CPU: memory and threads around `sweeps`."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -13,13 +14,18 @@ from probgraph.kernels.cpu.compiling import Result, in_parallel, row_bounds
 from probgraph.kernels.cpu.products import PAIR_BLOCK, REGISTER_BYTES
 from probgraph.kernels.cpu.sweeps import CHUNK, Problem, Workspace, decode_tiles, filter_tiles, smooth_tiles
 
+_WORK_PER_STATE = 20  # roughly, the vector operations of a row besides its transitions
+
 
 def _over_tiles(problem: Problem, run: Callable[[int, int], Result]) -> list[Result]:
-    rows = row_bounds(len(problem.flags), problem.transition.size + 20 * problem.carried.shape[1])
+    """Call `run(first_tile, stop_tile)` on each thread's share of the tiles."""
+    n_rows, n_states = len(problem.flags), problem.carried.shape[1]
+    rows = row_bounds(n_rows, problem.transition.size + _WORK_PER_STATE * n_states)
     return in_parallel(problem.offsets.searchsorted(rows).tolist(), run)
 
 
 def _problem(chains: Chains, transition: Tensor, evidence: Evidence) -> Problem:
+    """The same memory, as the NumPy arrays that numba takes."""
     values = evidence.values.numpy()
     return Problem(
         chains.offsets.numpy(),
@@ -35,13 +41,15 @@ def _problem(chains: Chains, transition: Tensor, evidence: Evidence) -> Problem:
 
 
 def _longest(problem: Problem, first_tile: int, stop_tile: int) -> int:
+    """The most steps that any of these tiles has."""
     return int(np.diff(problem.offsets[first_tile : stop_tile + 1]).max())
 
 
 def _workspace(problem: Problem, n_steps: int) -> Workspace:
+    """One thread's scratch arrays, for tiles of up to `n_steps`."""
     n_slots, _, n_states = problem.transition.shape
     dtype = problem.values.dtype
-    padded = -(-n_states // PAIR_BLOCK) * PAIR_BLOCK
+    padded = math.ceil(n_states / PAIR_BLOCK) * PAIR_BLOCK
     # With an even number of states, one state of successive steps would fight over a few cache sets.
     odd = n_states | 1
     work = Workspace(
@@ -62,9 +70,9 @@ def _workspace(problem: Problem, n_steps: int) -> Workspace:
 def forward(chains: Chains, transition: Tensor, evidence: Evidence) -> Filtering:
     problem = _problem(chains, transition, evidence)
     shape = (len(problem.flags), transition.shape[2], LANES)
-    filtered, predicted, log_density = (
-        allocate(size, transition.dtype, transition.device) for size in (shape, shape, problem.flags.shape)
-    )
+    filtered = allocate(shape, transition.dtype, transition.device)
+    predicted = allocate(shape, transition.dtype, transition.device)
+    log_density = allocate(problem.flags.shape, transition.dtype, transition.device)
     outputs = filtered.numpy(), predicted.numpy(), log_density.numpy()
     _over_tiles(problem, lambda first, stop: filter_tiles(problem, first, stop, *outputs))
     return Filtering(filtered, predicted, log_density, filtered[chains.offsets[1:] - 1])
@@ -73,7 +81,8 @@ def forward(chains: Chains, transition: Tensor, evidence: Evidence) -> Filtering
 def forward_backward(chains: Chains, transition: Tensor, evidence: Evidence, keep_smoothed: bool) -> Expectations:
     problem = _problem(chains, transition, evidence)
     reverse = problem.transition[:, :-1].transpose(0, 2, 1).copy()
-    smoothed = aligned_empty((len(problem.flags) * keep_smoothed, transition.shape[2], LANES), reverse.dtype)
+    n_kept_rows = len(problem.flags) if keep_smoothed else 0
+    smoothed = aligned_empty((n_kept_rows, transition.shape[2], LANES), reverse.dtype)
 
     def run(first: int, stop: int) -> tuple[float, Array, Array]:
         work = _workspace(problem, _longest(problem, first, stop))
@@ -81,9 +90,9 @@ def forward_backward(chains: Chains, transition: Tensor, evidence: Evidence, kee
         log_likelihood = smooth_tiles(problem, first, stop, reverse, work, counts, statistics, smoothed)
         return log_likelihood, counts * problem.transition, statistics
 
-    log_likelihood, counts, statistics = (
-        torch.from_numpy(np.asarray(sum(parts))) for parts in zip(*_over_tiles(problem, run), strict=True)
-    )
+    per_thread = _over_tiles(problem, run)
+    totals = [np.asarray(sum(parts)) for parts in zip(*per_thread, strict=True)]
+    log_likelihood, counts, statistics = map(torch.from_numpy, totals)
     return Expectations(log_likelihood, counts, statistics, torch.from_numpy(smoothed) if keep_smoothed else None)
 
 

@@ -18,6 +18,7 @@ _ENTRIES = 64  # of a table that one program sums
 
 
 def _padded(n_states: int) -> int:
+    """Triton's blocks have sides that are powers of two, and `tl.dot` needs at least 16."""
     return max(16, triton.next_power_of_2(n_states))
 
 
