@@ -23,6 +23,7 @@ from probgraph.models.auto_search import Settings
 from probgraph.models.base import BaseHMM4G
 
 _RESAMPLES = 2000
+_MOST_DRAWS = 1 << 16  # of blocks, held in memory at once
 _CONFIDENCE = 0.975  # one-sided, that a model is worse than the best
 _FEWEST_GRAPHS = 3  # one each to train, validate and test
 
@@ -156,8 +157,11 @@ def exceeds_noise(gaps: Array, counts: Array, *, in_blocks: bool = True) -> bool
     blocks = (np.arange(len(gaps))[:, None] + np.arange(length)) % len(gaps)
     block_gaps, block_counts = gaps[blocks].sum(1), counts[blocks].sum(1)
     rng = np.random.default_rng(0)
-    draws = (rng.integers(len(gaps), size=n_blocks) for _ in range(_RESAMPLES))
-    means = [block_gaps[drawn].sum() / block_counts[drawn].sum() for drawn in draws]
+    means: list[float] = []
+    at_once = max(1, _MOST_DRAWS // n_blocks)
+    while len(means) < _RESAMPLES:
+        drawn = rng.integers(len(gaps), size=(min(at_once, _RESAMPLES - len(means)), n_blocks))
+        means.extend(block_gaps[drawn].sum(1) / block_counts[drawn].sum(1))
     # With few blocks, resampling understates the spread; Student's t makes up for it.
     spread = np.std(means) * math.sqrt(n_blocks / (n_blocks - 1))
     return bool(gaps.sum() / counts.sum() > stats.t.ppf(_CONFIDENCE, n_blocks - 1) * spread)
