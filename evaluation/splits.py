@@ -205,6 +205,8 @@ class GraphSplit(NodeSplit):
             raise ValueError("This split is of another graph. Use the graph that graph_split gave with it.")
         parts = iter(_taken_apart(graph, originals))
         training, validation, test = ([next(parts) for _ in group] for group in self.groups)
+        # A graph with no target has nothing to score. If all are so, `compare` says that.
+        test = [part for part in test if not np.isnan(part.targets(horizon)).all()] or test
         graphs = training + validation
         visible, joined_training = _as_one(graphs), _as_one(training)
         checked = np.indices(visible.present.shape)[1] >= joined_training.n_nodes

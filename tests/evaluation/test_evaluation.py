@@ -81,6 +81,15 @@ def test_the_mlp_learns_what_a_ridge_cannot():
     assert errors[0] < 0.05 * errors[1]
 
 
+def test_an_mlps_patience_counts_from_its_best_epoch():
+    embeddings = np.random.default_rng(0).normal(size=(12, 5, 2))
+    readouts = [
+        mlp_readout(embeddings, embeddings, 8, 12, learning_rate=1e-3, max_epochs=epochs, patience=patience)
+        for epochs, patience in [(20, 3), (20, 100), (3, 100)]
+    ]
+    assert readouts[0].validation_error == readouts[1].validation_error < readouts[2].validation_error
+
+
 def test_baselines_and_measures_equal_a_direct_computation():
     graph = random_graph(40, 5, 1, ragged=False)
     table, x = compare(graph, [SMALL], n_seeds=2).table, graph.x[..., 0]

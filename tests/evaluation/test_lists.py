@@ -116,6 +116,16 @@ def test_graphs_of_different_lengths_whose_y_is_the_next_x_are_predicted_directl
     )
 
 
+@pytest.mark.parametrize("time", [99.5, pd.Timestamp("2024-05-01")])
+def test_a_test_graph_of_one_step_has_no_targets_and_adds_nothing(time):
+    one_step, rows = TEST[0][:1].replace(times=[time]), []
+    for test in (TEST, [*TEST, one_step]):
+        graph, split = graph_split(TRAINING, VALIDATION, test)
+        table = compare(graph, pg.HMM4G(2, 1, max_iter=2), split=split, n_seeds=1).table
+        rows.append(table.loc["HMM4G"].drop("fit_seconds"))
+    pd.testing.assert_series_equal(*rows)
+
+
 def test_stored_jobs_notice_other_labels_and_a_split_refuses_another_graph(tmp_path):
     relabelled = [*GRAPHS[:-1], GRAPHS[-1].replace(nodes=list("abc"))]
     first, second = (compare(graphs, SEASONAL, n_seeds=1, store=tmp_path).table for graphs in (GRAPHS, relabelled))

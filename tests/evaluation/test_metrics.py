@@ -1,6 +1,7 @@
 """Each column of a comparison, against its definition."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy import stats
@@ -53,6 +54,21 @@ def test_the_scores_of_one_state_are_those_of_its_gaussian():
     mean = model.fit(GRAPH[:30]).predict(GRAPH)[0, 0]
     deviation = model.predict_quantile(GRAPH, stats.norm.cdf(1))[0, 0] - mean
     assert_scores_gaussians(row, mean, deviation, GRAPH.x[31:])
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        [f"week {step}" for step in range(40)],
+        np.arange(40) ** 1.5,
+        pd.period_range("2020-01", periods=40, freq="M"),
+        pd.date_range("2024-03-01", periods=40, tz="Europe/Rome").to_list(),
+    ],
+)
+def test_any_kind_of_times_gives_the_same_scores(times):
+    model = pg.HMM4G(2, 1, max_iter=2)
+    plain, labelled = (compare(graph, model, n_seeds=1).table for graph in (GRAPH, GRAPH.replace(times=times)))
+    pd.testing.assert_frame_equal(plain.drop(columns="fit_seconds"), labelled.drop(columns="fit_seconds"))
 
 
 def test_the_report_shows_the_tables_numbers_and_verdicts():

@@ -205,6 +205,24 @@ def test_dyngesns_deviation_is_that_of_its_validation_errors():
     assert_allclose(model.predict_deviation(graph), error + 1e-3 * graph.x[1:45].std(), rtol=1e-6)
 
 
+def test_a_missing_input_is_flagged_if_training_had_gaps():
+    graph = simple_graph(timed=False)
+    gaps = np.random.default_rng(0).random(graph.x.shape) < 0.2
+    gappy = graph.replace(x=np.where(gaps, np.nan, graph.x))
+    assert_array_equal(small("Simple-FF").fit(gappy).snapshots(gappy).x[..., 2:], gaps)
+    assert small("Simple-FF").fit(graph).snapshots(gappy).x.shape == graph.x.shape
+
+
+def test_gradients_are_clipped_to_norm_1():
+    graph = simple_graph(timed=False)
+    model = small("Simple-FF").fit(graph)
+    parameters = list(model.network_.parameters())
+    before = torch.nn.utils.parameters_to_vector(parameters).detach()
+    lesson = training.Lesson.of(model.snapshots(graph), torch.full(graph.x.shape, 1e3), len(graph))
+    training.train_epoch(model.network_, torch.optim.SGD(parameters, lr=1), [lesson], False, 0)
+    assert_allclose((torch.nn.utils.parameters_to_vector(parameters).detach() - before).norm(), 1, rtol=1e-6)
+
+
 def test_early_stopping_restores_the_best_weights():
     graph = pg.TemporalGraph(np.random.default_rng(0).normal(size=(20, 5)))
     model = neural.SimpleRNN(patience=4, learning_rate=0.05).fit(graph, 12)

@@ -1,6 +1,7 @@
 """Each network's equations, written out with dense NumPy matrices, a step at a time.
 
 A function takes the weights by name, x [T, N, F] and A [T, receiver, sender], and gives the embeddings [T, N, D].
+The letters are the papers': w for the weights, a for A, h for a hidden state and c for an LSTM's memory.
 """
 
 import numpy as np
@@ -32,16 +33,19 @@ def gcn(a):
 
 
 def chebyshev(a):
+    """The first three polynomials of the scaled Laplacian."""
     laplacian = -symmetric(a - np.diag(a.diagonal()))
     return [np.eye(len(a)), laplacian, 2 * laplacian @ laplacian - np.eye(len(a))]
 
 
 def diffusion(a):
+    """Up to two steps of a random walk, along the edges and against them."""
     down, up = np.diag(inverse(a.sum(1))) @ a, np.diag(inverse(a.sum(0))) @ a.T
     return [np.eye(len(a)), down, down @ down, up, up @ up]
 
 
 def affine(w, name, gate, x, h, on_x, on_h):
+    """One gate's total. `on_x` and `on_h` are lists of matrices that filter the input and the state, or None."""
     spread = (np.hstack([matrix @ v for matrix in basis]) if basis else v for v, basis in [(x, on_x), (h, on_h)])
     return linear(w, f"{name}.from_input.{gate}", next(spread)) + next(spread) @ w[f"{name}.from_state.{gate}"]
 
