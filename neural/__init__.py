@@ -2,24 +2,19 @@
 
 from probgraph.neural.base import NeuralModel
 from probgraph.neural.dian import DIAN, DIANMLP, DIANNoFeedback
+from probgraph.neural.local import GAT, RNNGAT, SimpleFF, SimpleRNN, StructuralFF, StructuralRNN
 from probgraph.neural.models import (
     A3TGCN,
     DCRNN,
-    GAT,
     GCLSTM,
     GCRNGRU,
     GCRNLSTM,
     MPNNLSTM,
-    RNNGAT,
     TGCN,
     DyGrAE,
     DynGESN,
     EvolveGCNH,
     EvolveGCNO,
-    SimpleFF,
-    SimpleRNN,
-    StructuralFF,
-    StructuralRNN,
 )
 
 MODELS: dict[str, type[NeuralModel]] = dict(NeuralModel._by_name)

@@ -1,4 +1,4 @@
-"""The HMM4G paper's baselines. docs/neural.md gives their equations."""
+"""The networks of the HMM4G paper's baselines. docs/neural.md gives their equations."""
 
 from collections.abc import Callable
 

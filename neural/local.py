@@ -1,9 +1,12 @@
 """The DIAN paper's baselines, which look no further than a node's neighbours."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import elu, leaky_relu
 
+from probgraph.neural.base import NeuralModel
 from probgraph.neural.cells import Network, State, edge_softmax, encoder
 from probgraph.neural.snapshots import Snapshots, total_by
 
@@ -74,3 +77,124 @@ class GATNetwork(Network):
         # Projecting after the sum gives the same, and leaves out the nodes that need no result.
         heard = data.by_step(total_by(receivers, messages, size))[:, : data.n_outputs]
         return elu(torch.einsum("tnhi,hdi->tnhd", heard, weights).flatten(2)), state
+
+
+class SimpleRNN(NeuralModel):
+    """A GRU on each node alone.
+
+    The settings are those of `NeuralModel`.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> pg.neural.SimpleRNN(hidden=4, max_epochs=1).fit(graph).predict(graph).shape
+    (40, 8, 1)
+    """
+
+    name = "Simple-RNN"
+
+    def build(self, n_inputs: int, n_predicted: int) -> Network:
+        return SimpleNetwork(n_inputs, n_predicted, self.hidden, recurrent=True)
+
+
+class SimpleFF(NeuralModel):
+    """An MLP on each node's current values alone.
+
+    The settings are those of `NeuralModel`.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> pg.neural.SimpleFF(hidden=4, max_epochs=1).fit(graph).predict(graph).shape
+    (40, 8, 1)
+    """
+
+    name = "Simple-FF"
+
+    def build(self, n_inputs: int, n_predicted: int) -> Network:
+        return SimpleNetwork(n_inputs, n_predicted, self.hidden, recurrent=False)
+
+
+class StructuralRNN(NeuralModel):
+    """GRUs on a node and on the sum of its edges' features, joined by a third.
+
+    The settings are those of `NeuralModel`.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> pg.neural.StructuralRNN(hidden=4, max_epochs=1).fit(graph).predict(graph).shape
+    (40, 8, 1)
+    """
+
+    name = "Structural-RNN"
+
+    def build(self, n_inputs: int, n_predicted: int) -> Network:
+        return StructuralNetwork(n_inputs, n_predicted, self.hidden, recurrent=True)
+
+
+class StructuralFF(NeuralModel):
+    """`StructuralRNN` with MLPs for GRUs, so it has no memory.
+
+    The settings are those of `NeuralModel`.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> pg.neural.StructuralFF(hidden=4, max_epochs=1).fit(graph).predict(graph).shape
+    (40, 8, 1)
+    """
+
+    name = "Structural-FF"
+
+    def build(self, n_inputs: int, n_predicted: int) -> Network:
+        return StructuralNetwork(n_inputs, n_predicted, self.hidden, recurrent=False)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class GAT(NeuralModel):
+    """An MLP on each node, then attention over its neighbours within the step.
+
+    The other settings are those of `NeuralModel`.
+
+    Parameters
+    ----------
+    heads : int
+        Attention heads, which are concatenated.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> pg.neural.GAT(hidden=4, max_epochs=1).fit(graph).predict(graph).shape
+    (40, 8, 1)
+    """
+
+    name = "GAT"
+
+    heads: int = 4
+
+    def build(self, n_inputs: int, n_predicted: int) -> Network:
+        return GATNetwork(n_inputs, n_predicted, self.hidden, self.heads, recurrent=False)
+
+
+class RNNGAT(GAT):
+    """A GRU on each node, then attention over its neighbours within the step.
+
+    The other settings are those of `NeuralModel`.
+
+    Parameters
+    ----------
+    heads : int
+        Attention heads, which are concatenated.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> pg.neural.RNNGAT(hidden=4, max_epochs=1).fit(graph).predict(graph).shape
+    (40, 8, 1)
+    """
+
+    name = "RNNGAT"
+
+    def build(self, n_inputs: int, n_predicted: int) -> Network:
+        return GATNetwork(n_inputs, n_predicted, self.hidden, self.heads, recurrent=True)

@@ -1,4 +1,4 @@
-"""The baselines of both papers: each one's own settings, and its network."""
+"""The HMM4G paper's baselines: each one's own settings, and its network from convolutional.py."""
 
 from dataclasses import dataclass
 
@@ -17,133 +17,11 @@ from probgraph.neural.convolutional import (
     ReservoirNetwork,
     TGCNNetwork,
 )
-from probgraph.neural.local import GATNetwork, SimpleNetwork, StructuralNetwork
 from probgraph.neural.training import Lesson
 from probgraph.preprocessing.ridge import Moments, best_ridge
 
 # Of DynGESN's Gaussian head, in standardised units: outside these, the inverse of softplus is not finite.
 _DEVIATION_LIMITS = (1e-6, 500)
-
-
-class SimpleRNN(NeuralModel):
-    """A GRU on each node alone.
-
-    The settings are those of `NeuralModel`.
-
-    Examples
-    --------
-    >>> graph = pg.datasets.simulate_outbreak(8, 40)
-    >>> pg.neural.SimpleRNN(hidden=4, max_epochs=1).fit(graph).predict(graph).shape
-    (40, 8, 1)
-    """
-
-    name = "Simple-RNN"
-
-    def build(self, n_inputs: int, n_predicted: int) -> Network:
-        return SimpleNetwork(n_inputs, n_predicted, self.hidden, recurrent=True)
-
-
-class SimpleFF(NeuralModel):
-    """An MLP on each node's current values alone.
-
-    The settings are those of `NeuralModel`.
-
-    Examples
-    --------
-    >>> graph = pg.datasets.simulate_outbreak(8, 40)
-    >>> pg.neural.SimpleFF(hidden=4, max_epochs=1).fit(graph).predict(graph).shape
-    (40, 8, 1)
-    """
-
-    name = "Simple-FF"
-
-    def build(self, n_inputs: int, n_predicted: int) -> Network:
-        return SimpleNetwork(n_inputs, n_predicted, self.hidden, recurrent=False)
-
-
-class StructuralRNN(NeuralModel):
-    """GRUs on a node and on the sum of its edges' features, joined by a third.
-
-    The settings are those of `NeuralModel`.
-
-    Examples
-    --------
-    >>> graph = pg.datasets.simulate_outbreak(8, 40)
-    >>> pg.neural.StructuralRNN(hidden=4, max_epochs=1).fit(graph).predict(graph).shape
-    (40, 8, 1)
-    """
-
-    name = "Structural-RNN"
-
-    def build(self, n_inputs: int, n_predicted: int) -> Network:
-        return StructuralNetwork(n_inputs, n_predicted, self.hidden, recurrent=True)
-
-
-class StructuralFF(NeuralModel):
-    """`StructuralRNN` with MLPs for GRUs, so it has no memory.
-
-    The settings are those of `NeuralModel`.
-
-    Examples
-    --------
-    >>> graph = pg.datasets.simulate_outbreak(8, 40)
-    >>> pg.neural.StructuralFF(hidden=4, max_epochs=1).fit(graph).predict(graph).shape
-    (40, 8, 1)
-    """
-
-    name = "Structural-FF"
-
-    def build(self, n_inputs: int, n_predicted: int) -> Network:
-        return StructuralNetwork(n_inputs, n_predicted, self.hidden, recurrent=False)
-
-
-@dataclass(eq=False, repr=False, kw_only=True)
-class GAT(NeuralModel):
-    """An MLP on each node, then attention over its neighbours within the step.
-
-    The other settings are those of `NeuralModel`.
-
-    Parameters
-    ----------
-    heads : int
-        Attention heads, which are concatenated.
-
-    Examples
-    --------
-    >>> graph = pg.datasets.simulate_outbreak(8, 40)
-    >>> pg.neural.GAT(hidden=4, max_epochs=1).fit(graph).predict(graph).shape
-    (40, 8, 1)
-    """
-
-    name = "GAT"
-
-    heads: int = 4
-
-    def build(self, n_inputs: int, n_predicted: int) -> Network:
-        return GATNetwork(n_inputs, n_predicted, self.hidden, self.heads, recurrent=False)
-
-
-class RNNGAT(GAT):
-    """A GRU on each node, then attention over its neighbours within the step.
-
-    The other settings are those of `NeuralModel`.
-
-    Parameters
-    ----------
-    heads : int
-        Attention heads, which are concatenated.
-
-    Examples
-    --------
-    >>> graph = pg.datasets.simulate_outbreak(8, 40)
-    >>> pg.neural.RNNGAT(hidden=4, max_epochs=1).fit(graph).predict(graph).shape
-    (40, 8, 1)
-    """
-
-    name = "RNNGAT"
-
-    def build(self, n_inputs: int, n_predicted: int) -> Network:
-        return GATNetwork(n_inputs, n_predicted, self.hidden, self.heads, recurrent=True)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
