@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from probgraph import datasets, distributed, evaluation, neural, plots, reading
+    from probgraph import datasets, distributed, emissions, evaluation, neural, plots, reading, variational
     from probgraph.data.converters import from_networkx, from_pyg, from_scipy
     from probgraph.data.export import to_frame
     from probgraph.data.graph import TemporalGraph
@@ -28,6 +28,7 @@ __all__ = [
     "VariationalHMM4G",
     "datasets",
     "distributed",
+    "emissions",
     "evaluation",
     "from_networkx",
     "from_pyg",
@@ -38,6 +39,7 @@ __all__ = [
     "read",
     "reading",
     "to_frame",
+    "variational",
 ]
 
 # Names load on first use, so that `probgraph --help` does not wait for torch.
@@ -49,7 +51,10 @@ _MODULES = {
     "HMM4G": "models.hmm4g",
     "TemporalGraph": "data.graph",
     "VariationalHMM4G": "variational",
-    **{name: name for name in ("datasets", "distributed", "evaluation", "neural", "plots", "reading")},
+    **{
+        name: name
+        for name in ("datasets", "distributed", "emissions", "evaluation", "neural", "plots", "reading", "variational")
+    },
     **dict.fromkeys(("from_networkx", "from_pyg", "from_scipy"), "data.converters"),
     "read": "reading",
     "to_frame": "data.export",

@@ -1,23 +1,41 @@
 """Methods take one graph or a list of them, and answer in kind."""
 
-from collections.abc import Iterable, Sequence
-from operator import truediv
-from typing import Any, TypeAlias
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias, TypeVar, cast, overload
 
 import torch
 from torch import Tensor
 
 from probgraph._core.collectives import ALONE, ProcessGroup
 from probgraph._core.tensors import is_observed
+from probgraph._core.typing import Array
 from probgraph._core.validation import check_integer
 from probgraph.data.graph import TemporalGraph
 
 Graphs: TypeAlias = TemporalGraph | Sequence[TemporalGraph]
-# An array for one graph, a list of arrays for a list of graphs.
-PerGraph: TypeAlias = Any
+PerGraph: TypeAlias = Array | list[Array]  # an array for one graph, and a list of them for a list of graphs
+
+Options = ParamSpec("Options")
+Answer = TypeVar("Answer")
+
+
+class _InKind(Protocol[Options, Answer]):
+    @overload
+    def __call__(self, graphs: TemporalGraph, *args: Options.args, **kwargs: Options.kwargs) -> Answer: ...
+
+    @overload
+    def __call__(
+        self, graphs: Sequence[TemporalGraph], *args: Options.args, **kwargs: Options.kwargs
+    ) -> list[Answer]: ...
+
+
+def in_kind(method: Callable[Concatenate[Any, Graphs, Options], Answer | list[Answer]]) -> _InKind[Options, Answer]:
+    """Tell type checkers that a method gives one answer for one graph, and a list for a list. It changes nothing."""
+    return cast("_InKind[Options, Answer]", method)
 
 
 def as_graph_list(graphs: Graphs) -> list[TemporalGraph]:
+    """The graphs that a user gave, checked."""
     items: list[Any] = list(graphs) if isinstance(graphs, list | tuple) else [graphs]
     if not items:
         raise ValueError("The list of graphs is empty.")
@@ -30,22 +48,30 @@ def as_graph_list(graphs: Graphs) -> list[TemporalGraph]:
 
 
 def require_unsharded(graphs: Graphs, what: str) -> list[TemporalGraph]:
+    """`as_graph_list`, for the work named `what`, which cannot be shared among processes."""
     if (items := as_graph_list(graphs))[0].ranks:
         raise ValueError(f"{what} needs a whole graph in one process, not a shard.")
     return items
 
 
+def one_or_list(graphs: Graphs, answers: list[Answer]) -> Answer | list[Answer]:
+    """The only answer if the user gave one graph, else all of them."""
+    return answers[0] if isinstance(graphs, TemporalGraph) else answers
+
+
 def to_numpy_like(graphs: Graphs, results: Iterable[Tensor]) -> PerGraph:
-    arrays = [result.cpu().numpy() for result in results]
-    return arrays[0] if isinstance(graphs, TemporalGraph) else arrays
+    """`one_or_list`, for tensors on any device."""
+    return one_or_list(graphs, [result.cpu().numpy() for result in results])
 
 
-def check_start(start: int, shapes: Iterable[Sequence[int]]) -> None:
+def check_start(start: int | None, shapes: Iterable[Sequence[int]]) -> int:
+    """The position from which to score. None, which scikit-learn passes for the absent `y`, is the first."""
     longest = max(shape[0] for shape in shapes)
-    check_integer("start", start, -longest, max(longest - 1, 0))
+    return 0 if start is None else check_integer("start", start, -longest, max(longest - 1, 0))
 
 
 def sum_and_count(arrays: Iterable[Tensor], ranks: ProcessGroup) -> tuple[float, int]:
+    """Of the values that are not NaN, over all ranks."""
     sums = torch.stack([torch.stack([array.nansum(), is_observed(array).count_nonzero()]).cpu() for array in arrays])
     total, count = ranks.all_reduce([sums.sum(0)])[0].tolist()
     if not count:
@@ -53,6 +79,8 @@ def sum_and_count(arrays: Iterable[Tensor], ranks: ProcessGroup) -> tuple[float,
     return total, int(count)
 
 
-def mean_from(start: int, arrays: list[Tensor]) -> float:
-    check_start(start, (array.shape for array in arrays))
-    return truediv(*sum_and_count((array[start:] for array in arrays), ALONE))
+def mean_from(start: int | None, arrays: list[Tensor]) -> float:
+    """The mean of the values that are not NaN, in the rows from position `start` on."""
+    first = check_start(start, (array.shape for array in arrays))
+    total, count = sum_and_count((array[first:] for array in arrays), ALONE)
+    return total / count

@@ -1,5 +1,11 @@
-"""Emission families: the distribution of a node's values given its state. Subclass `Emission` to add one."""
+"""Emission families: the distribution of a node's values given its state. Subclass any of them to add one."""
 
+from probgraph.emissions.autoregressive import Autoregressive
 from probgraph.emissions.base import Emission
+from probgraph.emissions.bernoulli import Bernoulli
+from probgraph.emissions.categorical import Categorical
+from probgraph.emissions.full_gaussian import FullGaussian
+from probgraph.emissions.gaussian import Gaussian
+from probgraph.emissions.poisson import Poisson
 
-__all__ = ["Emission"]
+__all__ = ["Autoregressive", "Bernoulli", "Categorical", "Emission", "FullGaussian", "Gaussian", "Poisson"]

@@ -1,6 +1,9 @@
 """Gaussian emissions whose means are linear in the past."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import torch
@@ -18,22 +21,45 @@ def residual_squares(moments: Tensor, coefficients: Tensor) -> Tensor:
     return (residual[..., None, :] @ moments @ residual[..., None])[..., 0, 0]
 
 
+def moment_matrices(statistics: Tensor) -> Tensor:
+    """[..., P + 1, P + 1] from `Autoregressive.statistics`, which holds the mass and then each upper triangle."""
+    size = math.isqrt(2 * (statistics.shape[-1] - 1))  # a triangle has size * (size + 1) / 2 entries
+    moments = statistics.new_empty(*statistics.shape[:-1], size, size)
+    rows, columns = torch.triu_indices(size, size, device=moments.device)
+    moments[..., rows, columns] = moments[..., columns, rows] = statistics[..., 1:]
+    return moments
+
+
 @dataclass(frozen=True)
 class Autoregressive(Gaussian):
-    """Parameters: `coefficients` [C, F, P], `variance` [C, F], and `shared` [F, P]: one regression on all the data.
+    """Gaussian features whose means are linear in the regressors, and whose deviations stretch after a gap.
 
-    Each state's coefficients have a Gaussian prior around the shared ones, whose precision is `shrinkage` for slopes
-    and 1 for the intercept. Left alone, small states overfit and the mixture's mean falls behind a linear model's.
+    Its parameters are `coefficients` [C, F, P], `variance` [C, F], and `shared` [F, P]: one regression on all the
+    data. Each state's coefficients have a Gaussian prior around the shared ones. Left alone, small states overfit
+    and the mixture's mean falls behind a linear model's.
 
-    Each call finds two inputs from `Past` among the parameters: `regressors` [M, F, P], of which the first
-    is 1, and `stretch` [M, F], which multiplies the standard deviation after a gap.
+    Parameters
+    ----------
+    min_variance : float
+        The floor of a variance, as a share of the feature's variance in training.
+    shrinkage : float
+        The precision of the prior on slopes. That on the intercept is 1.
+    n_regressors : int
+        P, which `with_regressors` sets.
     """
 
-    n_regressors: int
     shrinkage: float
+    n_regressors: int = 0
     stateless = ("shared",)
+    fused_as = "linear"
+    prior = "autoregression"
+
+    def with_regressors(self, names: Sequence[str]) -> Self:
+        return replace(self, n_regressors=len(names))
 
     def start(self, sample: Tensor, n_states: int, rng: np.random.Generator) -> Tensors:
+        if not self.n_regressors:
+            raise ValueError(f"{type(self).__name__} has nothing to regress on: give lags or a season.")
         plain = super().start(sample, n_states, rng)
         coefficients = torch.nn.functional.pad(plain["mean"][..., None], (0, self.n_regressors - 1))
         return {
@@ -42,17 +68,17 @@ class Autoregressive(Gaussian):
             "shared": torch.zeros_like(coefficients[0]),
         }
 
-    def mean(self, parameters: Tensors) -> Tensor:
-        return torch.einsum("mfp,cfp->mcf", parameters["regressors"], parameters["coefficients"])
+    def mean(self, parameters: Tensors, **inputs: Tensor) -> Tensor:
+        return torch.einsum("mfp,cfp->mcf", inputs["regressors"], parameters["coefficients"])
 
-    def deviation(self, parameters: Tensors) -> Tensor:
-        return parameters["variance"].sqrt() * parameters["stretch"][:, None]
+    def deviation(self, parameters: Tensors, **inputs: Tensor) -> Tensor:
+        return parameters["variance"].sqrt() * inputs["stretch"][:, None]
 
-    def statistics(self, parameters: Tensors, x: Tensor, weights: Tensor) -> Tensor:
+    def statistics(self, parameters: Tensors, x: Tensor, weights: Tensor, **inputs: Tensor) -> Tensor:
         """[C, F, 1 + pairs]: the mass, then the upper triangle of the moments of (regressors, x) / stretch."""
         size, seen = self.n_regressors + 1, is_observed(x).T
-        columns = torch.cat([parameters["regressors"].permute(1, 2, 0), x.T.nan_to_num(0)[:, None]], 1).contiguous()
-        columns *= (seen / parameters["stretch"].T)[:, None]
+        columns = torch.cat([inputs["regressors"].permute(1, 2, 0), x.T.nan_to_num(0)[:, None]], 1).contiguous()
+        columns *= (seen / inputs["stretch"].T)[:, None]
         # Products of pairs are shared by all states, so one matrix product finishes the job.
         products = x.new_empty(x.shape[1], 1 + size * (size + 1) // 2, len(x))
         mass, *rows = products.split([1, *range(size, 0, -1)], 1)
@@ -61,31 +87,23 @@ class Autoregressive(Gaussian):
             torch.mul(columns[:, first, None], columns[:, first:], out=row)
         return (products.flatten(0, 1) @ weights).T.unflatten(1, (x.shape[1], -1))
 
-    def linear_table(self, parameters: Tensors) -> Tensor:
+    def kernel_table(self, parameters: Tensors) -> Tensor:
         """The density in the form of `kernels.regression`."""
         scale, peak = scale_and_peak(parameters["variance"][..., None])
         return torch.cat([parameters["coefficients"] * scale, -scale, peak], 2).transpose(0, 1)
 
     def precision(self, like: Tensor) -> Tensor:
-        """[P]: of the prior."""
+        """[P]: the precision of the prior on each coefficient."""
         return like.new_tensor([1.0] + [self.shrinkage] * (self.n_regressors - 1))
 
-    def moments(self, statistics: Tensor) -> Tensor:
-        """[C, F, P + 1, P + 1]"""
-        size = self.n_regressors + 1
-        moments = statistics.new_empty(*statistics.shape[:2], size, size)
-        rows, columns = torch.triu_indices(size, size, device=moments.device)
-        moments[..., rows, columns] = moments[..., columns, rows] = statistics[..., 1:]
-        return moments
-
     def anchored(self, parameters: Tensors, statistics: Tensor) -> Tensors:
-        moments = self.moments(statistics).sum(0)
+        moments = moment_matrices(statistics).sum(0)
         gram = moments[:, :-1, :-1] + torch.eye(self.n_regressors, device=moments.device)
         return parameters | {"shared": torch.linalg.solve_ex(gram, moments[:, :-1, -1:]).result[..., 0]}
 
     def update(self, parameters: Tensors, statistics: Tensor) -> Tensors:
         """A weighted ridge regression at the old variance, then the variance around it; each raises the objective."""
-        mass, moments = statistics[..., 0], self.moments(statistics)
+        mass, moments = statistics[..., 0], moment_matrices(statistics)
         ridge = self.precision(mass) * parameters["variance"][..., None]
         gram, cross = moments[..., :-1, :-1] + ridge.diag_embed(), moments[..., :-1, -1] + ridge * parameters["shared"]
         coefficients = torch.linalg.solve_ex(gram, cross[..., None]).result[..., 0]

@@ -1,6 +1,7 @@
 """What a model needs from an emission family."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -9,59 +10,121 @@ from torch import Tensor
 
 from probgraph._core.tensors import is_observed
 from probgraph._core.typing import Tensors
+from probgraph.emissions.scores import crps_from_draws, mixture_crps_from_draws
 
 UNUSED = 1e-10  # a state with less posterior mass than this keeps its parameters
-_CRPS_DRAWS = 2000
+LARGEST_COUNT = 2**40
+_DRAWS_PER_STATE = 2000
+_DRAWS_PER_ROW = 200
+_DEPENDS_ON = {"fused_as": ("log_density", "statistics", "mean", "deviation"), "prior": ("statistics", "update")}
 
 
 class Emission(ABC):
-    """A family holds settings only. Its parameters are a dict of float64 tensors, passed in and returned.
+    """The distribution of a node's values given its state.
 
-    Below, M counts node-steps, C states and F features. `x` is [M, F] float64, with NaN where missing.
-    The four abstract methods are enough to fit, embed and score; the next three add prediction.
+    A family holds settings only. Its parameters are a dict of float64 tensors, passed in and returned. Below, M counts
+    node-steps, C states and F features, and `x` is [M, F] float64, with NaN where missing.
+
+    `start`, `log_density`, `statistics` and `update` are enough to fit, embed and score. `mean`, `cdf` and `sample`
+    add prediction. A family that defines `with_regressors` can have lags and seasons: each method that takes
+    `**inputs` then receives `regressors` [M, F, P], and `stretch` [M, F], the factor by which a gap in the past widens
+    the prediction. Other families are never passed any inputs, and need not declare them.
+
+    Attributes
+    ----------
+    standardised : bool
+        Whether the family sees values centred and scaled.
+    discrete : bool
+        Whether values are whole numbers with independent features, which EM handles much faster.
+    unordered : bool
+        Whether values are discrete and only name categories; see `categories`.
+    stateless : tuple of str
+        The parameters that do not have the states on their first axis.
+    fused_as : {"quadratic", "linear", None}
+        The form in which the kernels evaluate the density themselves, from `kernel_table`. A subclass that redefines
+        the density loses it, unless it sets it again.
+    prior : str, EmissionPrior subclass or None
+        What `VariationalHMM4G` puts on the parameters. A subclass that redefines `statistics` or `update` loses it,
+        unless it sets it again.
+
+    Examples
+    --------
+    >>> class Rare(pg.emissions.Poisson):
+    ...     def start(self, sample, n_states, rng):
+    ...         return {"rate": super().start(sample, n_states, rng)["rate"] / 10}
+    >>> graph = pg.TemporalGraph(np.random.default_rng(0).poisson(2, (30, 4)))
+    >>> pg.HMM4G(2, 1, emission=Rare()).fit(graph).emission_[0]["rate"].shape
+    (2, 1)
     """
 
-    standardised: ClassVar[bool] = False  # whether the family sees values centred and scaled
-    discrete: ClassVar[bool] = False  # whole numbers with independent features, which EM handles much faster
-    unordered: ClassVar[bool] = False  # discrete, and the numbers only name categories
-    stateless: ClassVar[tuple[str, ...]] = ()  # the parameters that do not have the states on their first axis
+    standardised: ClassVar[bool] = False
+    discrete: ClassVar[bool] = False
+    unordered: ClassVar[bool] = False
+    stateless: ClassVar[tuple[str, ...]] = ()
+    fused_as: ClassVar[str | None] = None
+    prior: ClassVar[str | type | None] = None
+
+    def __init_subclass__(cls) -> None:
+        # Each of the two is a claim about particular methods, so it cannot be inherited past a change to them.
+        for claim, methods in _DEPENDS_ON.items():
+            nearest = next(base for base in cls.__mro__ if vars(base).keys() & {claim, *methods})
+            if claim not in vars(nearest):
+                setattr(cls, claim, None)
+        cls.discrete = cls.discrete or cls.unordered
 
     @abstractmethod
     def start(self, sample: Tensor, n_states: int, rng: np.random.Generator) -> Tensors:
         """Parameters to begin EM from. `sample` is some rows of the training `x`, on the CPU."""
 
     @abstractmethod
-    def log_density(self, parameters: Tensors, x: Tensor) -> Tensor:
+    def log_density(self, parameters: Tensors, x: Tensor, **inputs: Tensor) -> Tensor:
         """[M, C, F]: log p(feature | state, earlier features). Entries of missing values are ignored."""
 
     @abstractmethod
-    def statistics(self, parameters: Tensors, x: Tensor, weights: Tensor) -> Tensor:
+    def statistics(self, parameters: Tensors, x: Tensor, weights: Tensor, **inputs: Tensor) -> Tensor:
         """What `update` needs, as a sum over rows; `weights` [M, C] is each row's share in each state."""
 
     @abstractmethod
     def update(self, parameters: Tensors, statistics: Tensor) -> Tensors:
-        """The M-step."""
+        """The M-step: the parameters that are best for these statistics."""
 
-    def mean(self, parameters: Tensors) -> Tensor:
-        """[C, F], or [M, C, F]."""
-        raise NotImplementedError(f"{type(self).__name__} must define mean() to predict, forecast or impute.")
+    def mean(self, parameters: Tensors, **inputs: Tensor) -> Tensor:
+        """[C, F], or [M, C, F] with inputs: each state's expected values."""
+        raise self._undefined("mean", "to predict, forecast or impute")
 
-    def cdf(self, parameters: Tensors, x: Tensor) -> Tensor:
+    def cdf(self, parameters: Tensors, x: Tensor, **inputs: Tensor) -> Tensor:
         """[M, C, F]: P(feature <= x | state)."""
-        raise NotImplementedError(f"{type(self).__name__} must define cdf() for quantiles and anomalies.")
+        raise self._undefined("cdf", "for quantiles and anomalies")
 
-    def sample(self, parameters: Tensors, states: Tensor, generator: torch.Generator) -> Tensor:
+    def sample(self, parameters: Tensors, states: Tensor, generator: torch.Generator, **inputs: Tensor) -> Tensor:
         """[M, F]: one draw for each of `states` [M]."""
-        raise NotImplementedError(f"{type(self).__name__} must define sample() to sample or forecast.")
+        raise self._undefined("sample", "to sample or forecast")
+
+    def with_regressors(self, names: Sequence[str]) -> "Emission":
+        """This family, set up for inputs whose `regressors` have these names. The first is the constant 1."""
+        raise ValueError(
+            f"lags and season need emission='gaussian', or a family that defines with_regressors(), which "
+            f"{type(self).__name__} does not."
+        )
+
+    def categories(self, parameters: Tensors) -> Tensor:
+        """[F, K]: the values that each feature of an `unordered` family can take, padded with infinity."""
+        if "categories" not in parameters:
+            raise self._undefined("categories", "to impute or find anomalies, since it is unordered")
+        return parameters["categories"]
+
+    def kernel_table(self, parameters: Tensors) -> Tensor:
+        """The density in the form that `fused_as` names, as a differentiable function of the parameters."""
+        raise self._undefined("kernel_table", "since it sets fused_as")
 
     def invalid(self, parameters: Tensors | None, x: Tensor) -> tuple[Tensor, str] | None:
         """Where `x` [..., F] is outside the support, and the rule it breaks. No parameters exist before a fit."""
         if not self.discrete:
             return None
-        return (x < 0) | (x >= 2**40) | (x.frac() > 0), "this emission takes whole numbers from 0 up"
+        return (x < 0) | (x >= LARGEST_COUNT) | (x.frac() > 0), "this emission takes whole numbers from 0 up"
 
     def anchored(self, parameters: Tensors, statistics: Tensor) -> Tensors:
-        """Called once, before the first M-step, for a prior that is centred on the data."""
+        """The parameters with a prior that is centred on the data. Called once, before the first M-step."""
         return parameters
 
     def log_prior(self, parameters: Tensors) -> Tensor | float:
@@ -69,49 +132,56 @@ class Emission(ABC):
         return 0.0
 
     def n_parameters(self, parameters: Tensors) -> int:
-        """Free parameters, for AIC and BIC."""
+        """How many are free, for AIC and BIC."""
         return sum(value.numel() for value in parameters.values())
 
     def describe(self, parameters: Tensors, centre: Tensor, spread: Tensor) -> Tensors:
         """The parameters as `emission_` shows them, for data that was standardised by `centre` and `spread` [F]."""
         return parameters
 
-    def conditional_cdf(self, parameters: Tensors, x: Tensor) -> Tensor:
+    def select_states(self, parameters: Tensors, states: Tensor) -> Tensors:
+        """The parameters of just those `states`, in that order."""
+        return {name: value if name in self.stateless else value[states] for name, value in parameters.items()}
+
+    def merge_states(self, parts: Sequence[Tensors], merge: Callable[[list[Tensor]], Tensor]) -> Tensors:
+        """One set of parameters from several, with `merge` applied to those that belong to states."""
+        return {
+            name: value if name in self.stateless else merge([part[name] for part in parts])
+            for name, value in parts[0].items()
+        }
+
+    def conditional_cdf(self, parameters: Tensors, x: Tensor, **inputs: Tensor) -> Tensor:
         """`cdf` given the earlier features too. Only a family with dependent features need define it."""
-        return self.cdf(parameters, x)
+        return self.cdf(parameters, x, **inputs)
 
-    def conditional_mean(self, parameters: Tensors, x: Tensor) -> Tensor:
+    def conditional_mean(self, parameters: Tensors, x: Tensor, **inputs: Tensor) -> Tensor:
         """`mean` given the observed features too. Only a family with dependent features need define it."""
-        return self.mean(parameters)
+        return self.mean(parameters, **inputs)
 
-    def draw(self, parameters: Tensors, weights: Tensor, generator: torch.Generator) -> Tensor:
+    def draw(self, parameters: Tensors, weights: Tensor, generator: torch.Generator, **inputs: Tensor) -> Tensor:
         """[M, F]: one draw from each mixture of states `weights` [M, C]."""
         chance = torch.rand(len(weights), 1, generator=generator, dtype=weights.dtype, device=weights.device)
         states = torch.searchsorted(weights.cumsum(1), chance)[:, 0].clamp_(max=weights.shape[1] - 1)
-        return self.sample(parameters, states, generator)
+        return self.sample(parameters, states, generator, **inputs)
 
-    def crps(self, parameters: Tensors, x: Tensor, weights: Tensor) -> Tensor:
-        """[M, F]: E|X - x| - E|X - X'| / 2 under each mixture, with seeded draws standing in for each state."""
+    def crps(self, parameters: Tensors, x: Tensor, weights: Tensor, **inputs: Tensor) -> Tensor:
+        """[M, F]: the continuous ranked probability score of `x` under each mixture, estimated from seeded draws."""
+        generator = torch.Generator(x.device).manual_seed(0)
+        if inputs:  # so every row has distributions of its own
+            draws = [self.draw(parameters, weights, generator, **inputs) for _ in range(_DRAWS_PER_ROW)]
+            return crps_from_draws(torch.stack(draws), x)
         n_states = weights.shape[1]
-        states = torch.arange(n_states, device=x.device).repeat_interleave(_CRPS_DRAWS)
-        draws = self.sample(parameters, states, torch.Generator(x.device).manual_seed(0))
-        columns = []
-        for values, per_state in zip(x.T, draws.T.unflatten(1, (n_states, -1)).sort().values, strict=True):
-            between = torch.stack([_mean_distance(per_state, row).mean(1) for row in per_state])
-            columns.append((weights * (_mean_distance(per_state, values).T - weights @ between / 2)).sum(1))
-        return torch.stack(columns, 1)
+        states = torch.arange(n_states, device=x.device).repeat_interleave(_DRAWS_PER_STATE)
+        by_state = self.sample(parameters, states, generator).unflatten(0, (n_states, -1))
+        return mixture_crps_from_draws(by_state, weights, x)
+
+    def _undefined(self, method: str, purpose: str) -> NotImplementedError:
+        return NotImplementedError(f"{type(self).__name__} must define {method}() {purpose}.")
 
 
-def _mean_distance(draws: Tensor, values: Tensor) -> Tensor:
-    """[C, M]: from each of `values` [M] to each state's sorted `draws` [C, D]."""
-    sums = torch.nn.functional.pad(draws.cumsum(1), (1, 0))
-    below = torch.searchsorted(draws.contiguous(), values.repeat(len(draws), 1))
-    return (values * (2 * below - draws.shape[1]) + sums[:, -1:] - 2 * sums.gather(1, below)) / draws.shape[1]
-
-
-def log_terms(family: Emission, parameters: Tensors, x: Tensor) -> Tensor:
-    """`log_density`, with 0 for missing values."""
-    terms = family.log_density(parameters, x)
+def log_terms(family: Emission, parameters: Tensors, x: Tensor, inputs: Tensors) -> Tensor:
+    """The family's `log_density` [M, C, F], with 0 for missing values."""
+    terms = family.log_density(parameters, x, **inputs)
     if terms.ndim != 3 or (len(terms), terms.shape[2]) != x.shape:
         raise ValueError(f"{type(family).__name__}.log_density must return [M, C, F], not {list(terms.shape)}.")
     return terms.masked_fill(x.isnan()[:, None], 0)

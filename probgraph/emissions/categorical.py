@@ -24,13 +24,19 @@ def _look_up(table: Tensor, ranks: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Categorical(Emission):
-    """A feature's categories are the whole numbers it took in training.
+    """Independent features, whose categories are the whole numbers that each took in training.
 
-    Parameters: `categories` [F, K], sorted and padded with infinity, and `probability` [C, F, K].
+    Its parameters are `categories` [F, K], sorted and padded with infinity, and `probability` [C, F, K].
+
+    Parameters
+    ----------
+    pseudocount : float
+        The prior count of each category.
     """
 
     pseudocount: float
-    discrete = unordered = True
+    unordered = True
+    prior = "dirichlet"
     stateless = ("categories",)
 
     def invalid(self, parameters: Tensors | None, x: Tensor) -> tuple[Tensor, str] | None:
@@ -46,10 +52,10 @@ class Categorical(Emission):
         frequency = self.statistics(parameters, sample, sample.new_ones(len(sample), 1))
         return self.update(parameters, frequency * torch.tensor(rng.exponential(size=(n_states, *frequency.shape[1:]))))
 
-    def log_density(self, parameters: Tensors, x: Tensor) -> Tensor:
+    def log_density(self, parameters: Tensors, x: Tensor, **inputs: Tensor) -> Tensor:
         return _look_up(parameters["probability"].log(), _ranks(parameters, x))
 
-    def statistics(self, parameters: Tensors, x: Tensor, weights: Tensor) -> Tensor:
+    def statistics(self, parameters: Tensors, x: Tensor, weights: Tensor, **inputs: Tensor) -> Tensor:
         features, rows = is_observed(x).T.nonzero(as_tuple=True)
         counts = weights.new_zeros(*parameters["categories"].shape, weights.shape[1])
         places = features, _ranks(parameters, x)[features, rows]
@@ -62,14 +68,14 @@ class Categorical(Emission):
     def log_prior(self, parameters: Tensors) -> Tensor:
         return self.pseudocount * parameters["probability"].log().nan_to_num(neginf=0).sum()
 
-    def mean(self, parameters: Tensors) -> Tensor:
+    def mean(self, parameters: Tensors, **inputs: Tensor) -> Tensor:
         return (parameters["probability"] * parameters["categories"].nan_to_num(posinf=0)).sum(2)
 
-    def cdf(self, parameters: Tensors, x: Tensor) -> Tensor:
+    def cdf(self, parameters: Tensors, x: Tensor, **inputs: Tensor) -> Tensor:
         cumulative = torch.nn.functional.pad(parameters["probability"].cumsum(2), (1, 0))
         return _look_up(cumulative, _ranks(parameters, x, inclusive=True))
 
-    def sample(self, parameters: Tensors, states: Tensor, generator: torch.Generator) -> Tensor:
+    def sample(self, parameters: Tensors, states: Tensor, generator: torch.Generator, **inputs: Tensor) -> Tensor:
         chances = parameters["probability"][states]
         ranks = torch.multinomial(chances.flatten(0, 1), 1, generator=generator).view(len(states), -1)
         return parameters["categories"].T.gather(0, ranks)

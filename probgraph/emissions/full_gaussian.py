@@ -42,13 +42,23 @@ class _Patterns(NamedTuple):
 
 @dataclass(frozen=True)
 class FullGaussian(Gaussian):
-    """Parameters: `mean` [C, F] and `covariance` [C, F, F]. Missing features are integrated out exactly."""
+    """Dependent Gaussian features, with the parameters `mean` [C, F] and `covariance` [C, F, F].
+
+    Missing features are integrated out exactly.
+
+    Parameters
+    ----------
+    min_variance : float
+        The floor of a covariance's eigenvalues, for standardised values.
+    """
+
+    prior = "normal_wishart"
 
     def start(self, sample: Tensor, n_states: int, rng: np.random.Generator) -> Tensors:
         diagonal = super().start(sample, n_states, rng)
         return {"mean": diagonal["mean"], "covariance": diagonal["variance"].diag_embed()}
 
-    def deviation(self, parameters: Tensors) -> Tensor:
+    def deviation(self, parameters: Tensors, **inputs: Tensor) -> Tensor:
         return parameters["covariance"].diagonal(0, 1, 2).sqrt()
 
     def _whiten(self, parameters: Tensors, x: Tensor) -> tuple[_Patterns, Tensor]:
@@ -61,18 +71,18 @@ class FullGaussian(Gaussian):
         gain = parameters["covariance"] @ patterns.whiteners.mT
         return patterns, patterns.multiply(gain, whitened), parameters["covariance"] - gain @ gain.mT
 
-    def log_density(self, parameters: Tensors, x: Tensor) -> Tensor:
+    def log_density(self, parameters: Tensors, x: Tensor, **inputs: Tensor) -> Tensor:
         patterns, whitened = self._whiten(parameters, x)
         peaks = patterns.whiteners.diagonal(0, 2, 3).clamp(min=1e-300).log() - HALF_LOG_TWO_PI
         return peaks[patterns.of_row].addcmul_(whitened, whitened, value=-0.5)
 
-    def conditional_cdf(self, parameters: Tensors, x: Tensor) -> Tensor:
+    def conditional_cdf(self, parameters: Tensors, x: Tensor, **inputs: Tensor) -> Tensor:
         return normal_cdf(self._whiten(parameters, x)[1])
 
-    def conditional_mean(self, parameters: Tensors, x: Tensor) -> Tensor:
+    def conditional_mean(self, parameters: Tensors, x: Tensor, **inputs: Tensor) -> Tensor:
         return parameters["mean"] + self._complete(parameters, x)[1]
 
-    def statistics(self, parameters: Tensors, x: Tensor, weights: Tensor) -> Tensor:
+    def statistics(self, parameters: Tensors, x: Tensor, weights: Tensor, **inputs: Tensor) -> Tensor:
         """[C, 1 + F, 1 + F]: the expected moments of (1, x - mean)."""
         patterns, distance, remaining = self._complete(parameters, x)
         rows = torch.nn.functional.pad(distance, (1, 0), value=1).transpose(0, 1)
@@ -91,7 +101,7 @@ class FullGaussian(Gaussian):
         floored = basis * spectrum.clamp(min=self.min_variance)[:, None] @ basis.mT
         return {"mean": parameters["mean"] + shift[:, 0], "covariance": floored}
 
-    def sample(self, parameters: Tensors, states: Tensor, generator: torch.Generator) -> Tensor:
+    def sample(self, parameters: Tensors, states: Tensor, generator: torch.Generator, **inputs: Tensor) -> Tensor:
         mean = parameters["mean"][states]
         noise = torch.empty_like(mean).normal_(generator=generator)
         return mean + (torch.linalg.cholesky(parameters["covariance"])[states] * noise[:, None]).sum(2)

@@ -1,5 +1,8 @@
 """The built-in families, by the names that users and saved files know them by."""
 
+import inspect
+from typing import Any
+
 from probgraph.emissions.autoregressive import Autoregressive
 from probgraph.emissions.base import Emission
 from probgraph.emissions.bernoulli import Bernoulli
@@ -8,18 +11,17 @@ from probgraph.emissions.full_gaussian import FullGaussian
 from probgraph.emissions.gaussian import Gaussian
 from probgraph.emissions.poisson import Poisson
 
-NAMES = ("gaussian", "full_gaussian", "poisson", "bernoulli", "categorical")
-CLASSES: dict[str, type[Emission]] = dict(
-    zip(NAMES, (Gaussian, FullGaussian, Poisson, Bernoulli, Categorical), strict=True)
-)
-CLASSES["autoregressive"] = Autoregressive
+CLASSES: dict[str, type[Emission]] = {
+    "gaussian": Gaussian,
+    "full_gaussian": FullGaussian,
+    "poisson": Poisson,
+    "bernoulli": Bernoulli,
+    "categorical": Categorical,
+    "autoregressive": Autoregressive,
+}
 
 
-def built_in(name: str, pseudocount: float, min_variance: float, n_regressors: int, shrinkage: float) -> Emission:
-    return {
-        "gaussian": Autoregressive(min_variance, n_regressors, shrinkage) if n_regressors else Gaussian(min_variance),
-        "full_gaussian": FullGaussian(min_variance),
-        "poisson": Poisson(),
-        "bernoulli": Bernoulli(pseudocount),
-        "categorical": Categorical(pseudocount),
-    }[name]
+def built_in(name: str, settings: dict[str, Any]) -> Emission:
+    """The family of that name, with those of the estimator's `settings` that it takes."""
+    taken = inspect.signature(CLASSES[name]).parameters
+    return CLASSES[name](**{setting: float(value) for setting, value in settings.items() if setting in taken})

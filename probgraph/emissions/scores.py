@@ -1,4 +1,4 @@
-"""The Gaussian's distribution function and scoring rules, for emissions, networks and baselines alike."""
+"""Scoring rules, for emissions, networks and baselines alike."""
 
 import math
 
@@ -30,3 +30,38 @@ def mean_magnitude(mean: Tensor, deviation: Tensor) -> Tensor:
 def gaussian_crps(error: Tensor, deviation: Tensor) -> Tensor:
     """The continuous ranked probability score of a value that lies `error` from the mean."""
     return mean_magnitude(error, deviation) - deviation / math.sqrt(math.pi)
+
+
+def gaussian_mixture_crps(x: Tensor, weights: Tensor, mean: Tensor, deviation: Tensor) -> Tensor:
+    """[M, F]: E|X - x| - E|X - X'| / 2, for `weights` [M, C] and moments [C, F] or [M, C, F]."""
+    total = mean_magnitude(x[:, None] - mean, deviation)
+    for state, share in enumerate(weights.T):
+        gap_mean = mean - mean[..., state, None, :]
+        gap_deviation = torch.hypot(deviation, deviation[..., state, None, :])
+        total -= share[:, None, None] * mean_magnitude(gap_mean, gap_deviation) / 2
+    return (weights[..., None] * total).sum(1)
+
+
+def crps_from_draws(draws: Tensor, x: Tensor) -> Tensor:
+    """An unbiased estimate of each value's score, from `draws` [D, ...] of its own distribution."""
+    count = len(draws)
+    # In sorted order, a draw is the larger one in as many pairs as its rank.
+    net_pairs = 2 * torch.arange(count, dtype=draws.dtype, device=draws.device) - (count - 1)
+    half_spread = torch.tensordot(net_pairs, draws.sort(0).values, 1) / (count * (count - 1))
+    return (draws - x).abs().mean(0) - half_spread
+
+
+def mixture_crps_from_draws(draws: Tensor, weights: Tensor, x: Tensor) -> Tensor:
+    """[M, F]: the score under mixtures `weights` [M, C] of states that all rows share, from their `draws` [C, D, F]."""
+    columns = []
+    for values, by_state in zip(x.T, draws.permute(2, 0, 1).sort().values, strict=True):
+        between_states = torch.stack([_mean_distance(by_state, own).mean(1) for own in by_state])
+        columns.append((weights * (_mean_distance(by_state, values).T - weights @ between_states / 2)).sum(1))
+    return torch.stack(columns, 1)
+
+
+def _mean_distance(draws: Tensor, values: Tensor) -> Tensor:
+    """[C, M]: from each of `values` [M] to each state's sorted `draws` [C, D]."""
+    sums = torch.nn.functional.pad(draws.cumsum(1), (1, 0))
+    below = torch.searchsorted(draws.contiguous(), values.repeat(len(draws), 1))
+    return (values * (2 * below - draws.shape[1]) + sums[:, -1:] - 2 * sums.gather(1, below)) / draws.shape[1]

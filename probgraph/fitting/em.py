@@ -19,9 +19,11 @@ from probgraph.kernels.contract import Chains
 
 
 class Fitted(NamedTuple):
+    """A layer, and how its fit went."""
+
     layer: Layer
     history: list[float]  # the objective per observed node-step before each update
-    stop_reason: str
+    stop_reason: str  # empty while the fit goes on
 
 
 class Schedule(NamedTuple):
@@ -32,11 +34,18 @@ class Schedule(NamedTuple):
     pseudocount: float
 
 
-def start_layer(depth: int, family: Emission, sample: Tensor, n_states: int, rng: np.random.Generator) -> Layer:
+def start_layer(
+    depth: int, n_slots: int, n_states: int, family: Emission, sample: Tensor, rng: np.random.Generator
+) -> Layer:
     """Sticky transitions, a little noisy so that states that start alike can part."""
-    shape = (n_states + 1 if depth else 1, n_states + 1, n_states)
+    shape = (n_slots, n_states + 1, n_states)
     rows = rng.uniform(0.9, 1.1, shape) / n_states + np.eye(*shape[1:])
     return Layer(depth, torch.tensor(rows / rows.sum(2, keepdims=True)), family.start(sample, n_states, rng))
+
+
+def count_and_jacobian(batch: TiledBatch) -> Tensor:
+    """[2]: the observed node-steps and the log-Jacobian, which add up over batches and ranks."""
+    return torch.tensor([int(batch.observed.count_nonzero()), batch.log_jacobian], dtype=torch.float64)
 
 
 @dataclass(frozen=True)
@@ -52,18 +61,17 @@ class LayerData:
 
     @classmethod
     def of(cls, batch: TiledBatch, depth: int, n_states: int, context: Tensor | None) -> "LayerData":
-        part = batch.chains(depth, n_states, context), batch.observations
-        sums = torch.tensor([int(batch.observed.count_nonzero()), batch.log_jacobian], dtype=torch.float64)
-        n_observed, log_jacobian = batch.ranks.all_reduce([sums])[0].tolist()
+        part = batch.chains(depth, n_states, context), batch.evidence
+        n_observed, log_jacobian = batch.ranks.all_reduce([count_and_jacobian(batch)])[0].tolist()
         return cls(batch.family, batch.device, int(n_observed), log_jacobian, lambda: [part], batch.ranks)
 
     def expectations(self, layer: Layer) -> Sequence[Tensor]:
         """The E-step: the log-likelihood of standardised values, the transition counts, and the family's statistics."""
         sums: list[Tensor] = []
-        for chains, observations in self.parts():
-            evidence, keep = observations.evidence(layer.emission, layer.n_states), observations.needs_smoothed
-            expected = kernels.forward_backward(chains, layer.transition, evidence, keep_smoothed=keep)
-            terms = [expected.log_likelihood, expected.counts, observations.statistics(layer.emission, expected)]
+        for chains, source in self.parts():
+            evidence = source.given(layer.emission, layer.n_states)
+            expected = kernels.forward_backward(chains, layer.transition, evidence, keep_smoothed=source.needs_smoothed)
+            terms = [expected.log_likelihood, expected.counts, source.statistics(layer.emission, expected)]
             sums = [total + term for total, term in zip(sums, terms, strict=True)] if sums else terms
         return self.ranks.all_reduce(sums)
 
@@ -73,9 +81,8 @@ def fit_layer(start: Fitted, data: LayerData, schedule: Schedule, watch: Callabl
     max_iter, tol, pseudocount = schedule
     layer, family, history = start.layer.to(data.device), data.family, list(start.history)
     while True:
-        (log_likelihood, counts, statistics), emission = data.expectations(layer), layer.emission
-        if not history:
-            emission = family.anchored(emission, statistics)
+        log_likelihood, counts, statistics = data.expectations(layer)
+        emission = layer.emission if history else family.anchored(layer.emission, statistics)
         log_prior = pseudocount * layer.transition.log().sum() + family.log_prior(emission)
         counts, emission = counts + pseudocount, family.update(emission, statistics)
         layer = Layer(layer.depth, counts / counts.sum(2, keepdim=True), emission)

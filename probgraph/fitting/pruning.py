@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from probgraph import kernels
+from probgraph.emissions.base import Emission
 from probgraph.fitting.em import Fitted, LayerData, Schedule, fit_layer
 from probgraph.inference.batch import TiledBatch
 from probgraph.inference.layer import Layer
@@ -15,14 +16,15 @@ from probgraph.inference.layer import Layer
 _REFIT = Schedule(max_iter=20, tol=1e-5, pseudocount=0.1)
 
 
-def _without(layer: Layer, state: int, stateless: tuple[str, ...]) -> Layer:
-    kept = torch.arange(layer.n_states + 1) != state
-    transition = layer.transition[:, kept][..., kept[:-1]]
-    emission = {name: value if name in stateless else value[kept[:-1]] for name, value in layer.emission.items()}
+def _without(layer: Layer, state: int, family: Emission) -> Layer:
+    rows = torch.tensor([row for row in range(layer.n_states + 1) if row != state])  # the last is the initial one
+    states = rows[:-1]
+    transition, emission = layer.transition[:, rows][..., states], family.select_states(layer.emission, states)
     return Layer(layer.depth, transition / transition.sum(2, keepdim=True), emission)
 
 
 def state_usage(layer: Layer, batch: TiledBatch, context: Tensor | None) -> pd.DataFrame:
+    """The table that `HMM4G.state_usage` describes."""
     family, n_observed = batch.family, int(batch.observed.count_nonzero())
     if not n_observed:
         raise ValueError("Nothing is observed.")
@@ -44,6 +46,6 @@ def state_usage(layer: Layer, batch: TiledBatch, context: Tensor | None) -> pd.D
             best, table["needed"] = bic, table.index.isin(remaining)
         if len(remaining) == 1:
             return table
-        smaller = [_without(layer, state, family.stateless) for state in range(len(remaining))]
+        smaller = [_without(layer, state, family) for state in range(len(remaining))]
         cheapest = max(range(len(smaller)), key=lambda state: log_likelihood(smaller[state]))
         layer, removed, previous = smaller[cheapest], remaining.pop(cheapest), fit

@@ -1,4 +1,4 @@
-"""PreparedGraph graphs in the kernels' layout."""
+"""Prepared graphs in the kernels' layout."""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -6,55 +6,44 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from probgraph._core.tensors import add_prefix, is_observed, take_prefixed
+from probgraph._core.tensors import is_observed
 from probgraph._core.typing import Tensors
-from probgraph.inference.evidence import EvidenceSource, observe
+from probgraph.inference.carry import NO_PAST, Carry
+from probgraph.inference.evidence import EvidenceSource, evidence_source
 from probgraph.inference.preprocessor import PreparedGraph, Preprocessor
 from probgraph.kernels.contract import FIRST, LANES, OBSERVED, PRESENT, Chains
 from probgraph.kernels.tiling import Tiling
 
 
 class TiledBatch:
-    """Graphs that run through the kernels together.
+    """Graphs that run through the kernels together. Nothing changes a batch once it is made.
 
-    A batch of one graph can continue an earlier one, which is how streams and forecasts move a step at a
-    time. Give it that batch's `after` as `before`, or {} to begin. Each tensor of such a *carry* has nodes
-    on its first axis, and zeros describe a node with no past.
+    A batch of one graph can go on from the `carry` that an earlier one returned, which is how streams, forecasts and
+    large graphs move a few steps at a time.
     """
 
-    def __init__(
-        self, graphs: Sequence[PreparedGraph], preprocessor: Preprocessor, before: Tensors | None = None
-    ) -> None:
-        self.graphs, self.dtype, self.device = graphs, preprocessor.dtype, graphs[0].x.device
-        self.family, self.ranks = preprocessor.family, graphs[0].neighbours.ranks
-        self.carries, self.before = before is not None, before or {}
-        self.after: Tensors = {}
+    def __init__(self, graphs: Sequence[PreparedGraph], preprocessor: Preprocessor, carry: Carry = NO_PAST) -> None:
+        self.graphs, self.carry = graphs, carry
+        self.family, self.dtype = preprocessor.family, preprocessor.dtype
+        self.device, self.ranks = graphs[0].x.device, graphs[0].neighbours.ranks
         self.tiling = Tiling([(len(graph.x), graph.x.shape[1]) for graph in graphs], self.device)
-        self.flags = self.tiling.pack(map(self._flags, graphs), 1, 0, torch.uint8)[:, 0]
+        flags, started = zip(*(_flags(graph, carry.started) for graph in graphs), strict=True)
+        self.flags = self.tiling.pack(flags, 1, 0, torch.uint8)[:, 0]
+        inputs, remembered = zip(*(preprocessor.inputs(graph, carry.regressors) for graph in graphs), strict=True)
         # Per graph, what the emission reads beside x: T + 1 rows, the last for the step after the end.
-        self.inputs: list[Tensors] = [{} for _ in graphs]
-        if preprocessor.past:
-            for index, graph in enumerate(graphs):
-                earlier = take_prefixed("past.", self.before)
-                self.inputs[index], after = preprocessor.past.inputs(graph.x, graph.neighbours, graph.position, earlier)
-                self.after |= add_prefix("past.", after)
+        self.inputs: Sequence[Tensors] = inputs
+        # The part of the next carry that needs no layer. Each layer adds its own.
+        self.input_carry = Carry(started[0], remembered[0]) if self.can_continue else NO_PAST
+
+    @property
+    def can_continue(self) -> bool:
+        return len(self.graphs) == 1
 
     @cached_property
-    def observations(self) -> EvidenceSource:
+    def evidence(self) -> EvidenceSource:
+        """The values, in the fastest form that the family allows."""
         inputs = [{name: rows[:-1] for name, rows in graph.items()} for graph in self.inputs]
-        return observe(self.family, [graph.x for graph in self.graphs], inputs, self.tiling, self.dtype)
-
-    def _flags(self, graph: PreparedGraph) -> Tensor:
-        flags = is_observed(graph.x).view(torch.uint8).amax(2, keepdim=True).mul_(OBSERVED).add_(PRESENT)
-        started = self.before.get("started", torch.zeros_like(flags[0], dtype=torch.bool))
-        opening = (~started).view(torch.uint8) * FIRST
-        if graph.absent is None:
-            flags[0] += opening
-            self.after["started"] = torch.ones_like(started)
-            return flags
-        self.after["started"] = started | ~graph.absent.all(0)
-        first = graph.absent.view(torch.uint8).argmin(0, keepdim=True)
-        return flags.scatter_(0, first, flags.gather(0, first) + opening).masked_fill_(graph.absent, 0)
+        return evidence_source(self.family, [graph.x for graph in self.graphs], inputs, self.tiling, self.dtype)
 
     @cached_property
     def observed(self) -> Tensor:
@@ -77,7 +66,21 @@ class TiledBatch:
         return results
 
     def chains(self, depth: int, n_states: int, context: Tensor | None, draw: int = 0) -> Chains:
+        """The kernels' input for the layer at `depth`, starting from the states that the carry holds."""
         carried = torch.zeros(self.tiling.n_tiles * LANES, n_states, dtype=self.dtype, device=self.device)
-        if (filtered := self.before.get(f"filtered.{depth}")) is not None:
+        if (filtered := self.carry.filtered.get(depth)) is not None:
             carried[: len(filtered)] = filtered[:, draw]
         return Chains(self.tiling.offsets, self.flags, context, carried.view(-1, LANES, n_states).mT.contiguous())
+
+
+def _flags(graph: PreparedGraph, started: Tensor | None) -> tuple[Tensor, Tensor]:
+    """The kernels' flags [T, N, 1], and which nodes [N, 1] have `started` by the end."""
+    flags = is_observed(graph.x).view(torch.uint8).amax(2, keepdim=True).mul_(OBSERVED).add_(PRESENT)
+    started = torch.zeros_like(flags[0], dtype=torch.bool) if started is None else started
+    opening = (~started).view(torch.uint8) * FIRST
+    if graph.absent is None:
+        flags[0] += opening
+        return flags, torch.ones_like(started)
+    first_present = graph.absent.view(torch.uint8).argmin(0, keepdim=True)
+    flags.scatter_(0, first_present, flags.gather(0, first_present) + opening)
+    return flags.masked_fill_(graph.absent, 0), started | ~graph.absent.all(0)

@@ -1,16 +1,24 @@
-"""How much to hold at once, and graphs that exceed it as runs of steps, each carrying on from the one before."""
+"""How much to hold at once, and graphs that exceed it as runs of steps, each going on from the one before."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from probgraph._core.typing import Tensors
+from probgraph._core.memory import allocate, require_memory
 from probgraph._core.validation import check_number
 from probgraph.data.graph import TemporalGraph
+from probgraph.data.graph_lists import check_start, sum_and_count
 from probgraph.inference.batch import TiledBatch
-from probgraph.inference.preprocessor import Preprocessor
+from probgraph.inference.carry import NO_PAST, Carry
+from probgraph.inference.stack import Stack
+
+Result = TypeVar("Result")
+Computation: TypeAlias = Callable[[TiledBatch], tuple[Result, Carry]]  # it must never look ahead
 
 _CPU_GIGABYTES = 2
 _RUN_SHARE = 4  # a run takes only part of the room: it gains nothing from length, and stays closer to the cache
@@ -18,7 +26,9 @@ _RUN_SHARE = 4  # a run takes only part of the room: it gains nothing from lengt
 
 def working_bytes(n_features: int, n_states: int, n_regressors: int, width: int = 0) -> int:
     """What one node-step takes while it is worked on, with a result of `width` values."""
-    return 4 * (6 * n_states + width) + 8 * n_features * (4 + 4 * n_regressors)
+    float32_values = 6 * n_states + width  # filtered, predicted, context, and their copies by node
+    float64_values = 4 * n_features * (1 + n_regressors)  # values and regressors, in both layouts, with scratch
+    return 4 * float32_values + 8 * float64_values
 
 
 def capacity(gigabytes: float | None, device: torch.device, bytes_each: int) -> int:
@@ -38,22 +48,70 @@ def fits(graphs: Sequence[TemporalGraph], room: float) -> bool:
     return sum(len(graph) * _nodes_held(graph) for graph in graphs) <= room
 
 
-class Run(NamedTuple):
-    start: int
-    batch: TiledBatch
+@dataclass(frozen=True)
+class ChunkedRunner:
+    """Passes users' graphs through a stack: whole if they fit in `room` node-steps, else in runs of steps."""
 
+    stack: Stack
+    device: torch.device
+    room: int
 
-def runs(
-    graph: TemporalGraph, preprocessor: Preprocessor, parameters: Tensors | None, device: torch.device, room: int
-) -> Iterator[Run]:
-    """Pass each batch through the layers before asking for the next: that is what leaves its carry."""
-    length = len(graph) if fits([graph], room) else max(1, room // _RUN_SHARE // _nodes_held(graph))
-    carry: Tensors = {}
-    lasting = None
-    for start in range(0, len(graph), length):
-        prepared = preprocessor.prepare(graph[start : start + length], parameters, device)
-        if graph.flat_edges.offsets is None:  # sort the edges once
-            lasting = lasting or prepared.neighbours
-            prepared = prepared._replace(neighbours=lasting)
-        yield Run(start, batch := TiledBatch([prepared], preprocessor, carry))
-        carry = batch.after
+    @classmethod
+    def within(cls, gigabytes: float | None, stack: Stack, device: torch.device, width: int = 0) -> "ChunkedRunner":
+        """For a fitted stack, and results of `width` values per node-step."""
+        preprocessor, n_states = stack.preprocessor, stack.top.n_states * len(stack.top.posterior_draws)
+        bytes_each = working_bytes(len(preprocessor.features), n_states, preprocessor.n_regressors, width)
+        return cls(stack, device, capacity(gigabytes, device, bytes_each))
+
+    def whole(self, graphs: Sequence[TemporalGraph]) -> TiledBatch:
+        """One batch, whatever the room: for the methods that need all steps at once."""
+        stack = self.stack
+        bytes_each = working_bytes(graphs[0].n_features, stack.top.n_states, stack.preprocessor.n_regressors)
+        size = sum(graph.present.size for graph in graphs) * bytes_each
+        require_memory(size, "Holding all steps at once", "Pass a slice of the graph; score_samples works at any size.")
+        return stack.batch([stack.prepare(graph, self.device) for graph in graphs])
+
+    def runs(self, graph: TemporalGraph, compute: Computation[Result]) -> Iterator[tuple[int, Result]]:
+        """Each run's first step, and its result."""
+        length = len(graph) if fits([graph], self.room) else max(1, self.room // _RUN_SHARE // _nodes_held(graph))
+        carry, lasting = NO_PAST, None
+        for start in range(0, len(graph), length):
+            prepared = self.stack.prepare(graph[start : start + length], self.device)
+            if graph.flat_edges.offsets is None:  # sort the edges once
+                lasting = lasting or prepared.neighbours
+                prepared = prepared._replace(neighbours=lasting)
+            result, carry = compute(self.stack.batch([prepared], carry))
+            yield start, result
+
+    def last(self, graph: TemporalGraph, compute: Computation[Result]) -> Result:
+        """The result of the last run."""
+        return deque(self.runs(graph, compute), maxlen=1)[0][1]
+
+    def over_time(self, graphs: Sequence[TemporalGraph], compute: Computation[list[Tensor]]) -> list[Tensor]:
+        """Each graph's rows [T, ...], put together."""
+        if fits(graphs, self.room):
+            return compute(self.whole(graphs))[0]
+        results = []
+        for graph in graphs:
+            for start, (rows,) in self.runs(graph, compute):
+                if start == 0:
+                    require_memory(len(graph) * rows[0].nbytes, "This result", "Pass a slice of the graph.")
+                    results.append(allocate((len(graph), *rows.shape[1:]), rows.dtype, torch.device("cpu")))
+                results[-1][start : start + len(rows)] = rows
+        return results
+
+    def total(
+        self, graphs: Sequence[TemporalGraph], compute: Computation[list[Tensor]], start: int | None
+    ) -> tuple[float, int]:
+        """The sum of the rows from position `start` on, and how many values are in it, with nothing kept per step."""
+        start = check_start(start, (graph.x.shape for graph in graphs))
+        if fits(graphs, self.room):
+            return sum_and_count((rows[start:] for rows in self.over_time(graphs, compute)), graphs[0].ranks)
+
+        def scored_rows() -> Iterator[Tensor]:
+            for graph in graphs:
+                first_scored = start if start >= 0 else len(graph) + start
+                for first, (rows,) in self.runs(graph, compute):
+                    yield rows[max(0, first_scored - first) :]
+
+        return sum_and_count(scored_rows(), graphs[0].ranks)

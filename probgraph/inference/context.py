@@ -1,34 +1,46 @@
-"""What leaves a layer: its filtered distributions, and their sums over neighbours."""
+"""What leaves a layer, and how it becomes the context of the next."""
 
 import math
 from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from probgraph.inference.batch import TiledBatch
+from probgraph.inference.carry import Carry
 from probgraph.kernels.contract import Filtering
 
 
 class LayerOutput:
-    """One layer's forward pass over a batch, averaged over its members. The next layer and the embedding share it."""
+    """One layer's forward pass over a batch, averaged over its posterior draws.
+
+    The next layer and the embedding share it, and with it the sums over neighbours.
+    """
 
     def __init__(self, batch: TiledBatch, depth: int, filterings: Iterable[Filtering]) -> None:
+        """The average is taken in place, in the first of `filterings`."""
         self.batch, self.depth = batch, depth
         self._sums: dict[tuple[int, bool], Tensor] = {}
-        last_rows = []
+        self._last_states = []
         for count, (filtered, _, log_density, carried) in enumerate(filterings, 1):
             if count == 1:
                 self.filtered, self.log_density = filtered, log_density
             else:
                 self.filtered.lerp_(filtered, 1 / count)
                 torch.logaddexp(self.log_density, log_density, out=self.log_density)
-            last_rows.append(carried.mT)
+            self._last_states.append(carried.mT)
         if count > 1:
             self.log_density -= math.log(count)
-        if batch.carries:
-            batch.after[f"filtered.{depth}"] = torch.stack(last_rows, 2).flatten(0, 1)[: batch.tiling.shapes[0][1]]
+
+    def added_to(self, carry: Carry) -> Carry:
+        """The carry, with each draw's last filtered states."""
+        if not self.batch.can_continue:
+            return carry
+        n_nodes = self.batch.tiling.shapes[0][1]
+        states = torch.stack(self._last_states, 2).flatten(0, 1)[:n_nodes]
+        return replace(carry, filtered={**carry.filtered, self.depth: states})
 
     @cached_property
     def own(self) -> list[Tensor]:
@@ -36,7 +48,7 @@ class LayerOutput:
         return self.batch.tiling.unpack_all(self.filtered, node_major=True)
 
     def received(self, index: int, *, weighted: bool) -> Tensor:
-        """[T, N, C]: the sum of `own` over a node's present in-neighbours."""
+        """[T, N, C]: for the graph at `index`, the sum of `own` over a node's present in-neighbours."""
         graph = self.batch.graphs[index]
         key = index, weighted and graph.neighbours.has_weights
         if key not in self._sums:
@@ -44,21 +56,50 @@ class LayerOutput:
             self._sums[key] = graph.neighbours.sum(sent, weighted=weighted)
         return self._sums[key]
 
-    def context(self, lagged: bool) -> Tensor:
-        """The next layer's context: the neighbours' mean distribution, and a last slot for having none."""
-        batch, name = self.batch, f"received.{self.depth}"
-        context = batch.tiling.full(self.filtered.shape[1] + 1, 0, batch.dtype)
-        means, no_neighbour = context[:, :-1], context[:, -1:]
+
+@dataclass(frozen=True)
+class Context:
+    """What steers a layer's transitions: a distribution over *slots*, at every node and step.
+
+    There is a slot for each state of the layer below, which holds the neighbours' mean probability of that state, and
+    a last slot for having no neighbour. Layer 0 has one slot. The kernels take any number, and only this class knows
+    what they mean.
+    """
+
+    lagged: bool  # whether neighbours are read at the previous step, which makes the layer a true density
+
+    def n_slots(self, depth: int, n_states: int) -> int:
+        return n_states + 1 if depth else 1
+
+    def above(self, below: LayerOutput, carry: Carry) -> tuple[Tensor, Carry]:
+        """The context [rows, slots, LANES] of the layer above, and the carry with what its next step will need."""
+        if not self.lagged:
+            return self.ahead(below), carry
+        batch, context = below.batch, self._empty(below)
         for index in range(len(batch.graphs)):
-            sums = self.received(index, weighted=True)
-            if len(sums) > lagged:
-                batch.tiling.write(means, index, sums[:-1] if lagged else sums, first_step=int(lagged))
-        if lagged and batch.carries:
-            batch.after[name] = sums[-1].clone()
-            if name in batch.before:
-                batch.tiling.write(means, 0, batch.before[name][None])
-        # Each distribution sums to 1, so this is the neighbours' total weight.
-        weight = means.sum(1, keepdim=True)
-        torch.eq(weight, 0, out=no_neighbour)
-        means.div_(weight.add_(no_neighbour))
-        return context
+            if len(sums := below.received(index, weighted=True)) > 1:
+                batch.tiling.write(context[:, :-1], index, sums[:-1], first_step=1)
+        if (earlier := batch.carry.received.get(below.depth)) is not None:
+            batch.tiling.write(context[:, :-1], 0, earlier[None])
+        if batch.can_continue:
+            carry = replace(carry, received={**carry.received, below.depth: sums[-1].clone()})
+        return _normalised(context), carry
+
+    def ahead(self, below: LayerOutput) -> Tensor:
+        """[rows, slots, LANES] from the neighbours at each row's own step: the lagged context of the step after it."""
+        context = self._empty(below)
+        for index in range(len(below.batch.graphs)):
+            below.batch.tiling.write(context[:, :-1], index, below.received(index, weighted=True))
+        return _normalised(context)
+
+    def _empty(self, below: LayerOutput) -> Tensor:
+        return below.batch.tiling.full(self.n_slots(below.depth + 1, below.filtered.shape[1]), 0, below.batch.dtype)
+
+
+def _normalised(context: Tensor) -> Tensor:
+    """Turn the neighbours' sums into means, and fill the last slot, in place."""
+    means, no_neighbour = context[:, :-1], context[:, -1:]
+    weight = means.sum(1, keepdim=True)  # each distribution sums to 1, so this is the neighbours' total weight
+    torch.eq(weight, 0, out=no_neighbour)
+    means.div_(weight.add_(no_neighbour))
+    return context

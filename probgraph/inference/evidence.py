@@ -11,18 +11,18 @@ from torch import Tensor
 from probgraph._core.memory import allocate
 from probgraph._core.tensors import block_rows, is_observed, stacked_rows
 from probgraph._core.typing import Tensors
-from probgraph.emissions.autoregressive import Autoregressive
+from probgraph._core.validation import check_choice
+from probgraph.emissions.autoregressive import moment_matrices
 from probgraph.emissions.base import Emission, log_terms
 from probgraph.emissions.distinct import distinct_rows
-from probgraph.emissions.gaussian import Gaussian
 from probgraph.kernels.contract import LANES, LOOKUP, PLAIN, QUADRATIC, Evidence, Expectations
 from probgraph.kernels.tiling import Tiling
 
 
 class EvidenceSource(ABC):
-    """PreparedGraph once, for all layers and iterations."""
+    """A batch's values, laid out once for all layers and iterations."""
 
-    needs_smoothed = False
+    needs_smoothed = False  # whether `statistics` reads each row's smoothed states, not just the kernel's sums
 
     values: Tensor  # [rows, ...]
 
@@ -31,7 +31,8 @@ class EvidenceSource(ABC):
         """All that the kernels need of the parameters, as a differentiable function of them."""
 
     @abstractmethod
-    def as_evidence(self, table: Tensor) -> Evidence: ...
+    def as_evidence(self, table: Tensor) -> Evidence:
+        """What the kernels read, given that table."""
 
     @abstractmethod
     def statistics(self, parameters: Tensors, expectations: Expectations) -> Tensor:
@@ -41,10 +42,12 @@ class EvidenceSource(ABC):
     def gradient(self, table: Tensor, expectations: Expectations) -> Tensor:
         """Of the log-likelihood with respect to `table`."""
 
-    def evidence(self, parameters: Tensors, n_states: int) -> Evidence:
+    def given(self, parameters: Tensors, n_states: int) -> Evidence:
+        """What the kernels read, given these parameters."""
         return self.as_evidence(self.table(parameters, n_states))
 
     def of_rows(self, rows: Tensor) -> Self:
+        """Just those rows of the tiling, for a minibatch."""
         part = copy.copy(self)
         part.values = self.values.index_select(0, rows)
         return part
@@ -53,11 +56,11 @@ class EvidenceSource(ABC):
 class GaussianEvidence(EvidenceSource):
     """The kernels evaluate a diagonal Gaussian themselves."""
 
-    def __init__(self, family: Gaussian, xs: Sequence[Tensor], tiling: Tiling, dtype: torch.dtype) -> None:
+    def __init__(self, family: Emission, xs: Sequence[Tensor], tiling: Tiling, dtype: torch.dtype) -> None:
         self.family, self.values = family, tiling.pack(xs, xs[0].shape[2], torch.nan, dtype)
 
     def table(self, parameters: Tensors, n_states: int) -> Tensor:
-        return self.family.quadratic_table(parameters)
+        return self.family.kernel_table(parameters)
 
     def as_evidence(self, table: Tensor) -> Evidence:
         return Evidence(QUADRATIC, self.values, table)
@@ -75,13 +78,13 @@ class LookupEvidence(EvidenceSource):
 
     def __init__(self, family: Emission, xs: Sequence[Tensor], tiling: Tiling, dtype: torch.dtype) -> None:
         x = stacked_rows(xs)
-        n_features, (self.rows, codes) = x.shape[1], distinct_rows(x)
+        self.rows, codes = distinct_rows(x)
         parts = codes.to(dtype).masked_fill_(x.isnan(), torch.nan).split(tiling.sizes)
         arrays = (part.view(like.shape) for part, like in zip(parts, xs, strict=True))
-        self.family, self.values = family, tiling.pack(arrays, n_features, torch.nan, dtype)
+        self.family, self.values = family, tiling.pack(arrays, x.shape[1], torch.nan, dtype)
 
     def table(self, parameters: Tensors, n_states: int) -> Tensor:
-        return log_terms(self.family, parameters, self.rows).sum(2, keepdim=True)
+        return log_terms(self.family, parameters, self.rows, {}).sum(2, keepdim=True)
 
     def as_evidence(self, table: Tensor) -> Evidence:
         return Evidence(LOOKUP, self.values, table)
@@ -99,16 +102,12 @@ class RegressionEvidence(EvidenceSource):
     needs_smoothed = True
 
     def __init__(
-        self,
-        family: Autoregressive,
-        xs: Sequence[Tensor],
-        inputs: Sequence[Tensors],
-        tiling: Tiling,
-        dtype: torch.dtype,
+        self, family: Emission, xs: Sequence[Tensor], inputs: Sequence[Tensors], tiling: Tiling, dtype: torch.dtype
     ) -> None:
-        n_features = xs[0].shape[2]
+        n_features, n_regressors = inputs[0]["regressors"].shape[2:]
         self.family, self.dtype = family, dtype
-        shape = n_features, tiling.n_rows, family.n_regressors + 1, LANES
+        # For each feature: its regressors and then its value, all divided by the stretch, and 0 where it is missing.
+        shape = n_features, tiling.n_rows, n_regressors + 1, LANES
         self.columns = allocate(shape, torch.float64, tiling.device).zero_()
         for graph, (x, given) in enumerate(zip(xs, inputs, strict=True)):
             for feature, columns in enumerate(self.columns):
@@ -120,9 +119,9 @@ class RegressionEvidence(EvidenceSource):
         self.values = factor.masked_fill_(factor == 0, 1).log_().sum(1)  # what stretching adds to the log-density
 
     def table(self, parameters: Tensors, n_states: int) -> Tensor:
-        table = self.family.linear_table(parameters)
+        table = self.family.kernel_table(parameters)
         if table.shape != (len(self.columns), n_states, self.columns.shape[2] + 1):  # the kernel checks no bounds
-            raise ValueError(f"Coefficients {list(parameters['coefficients'].shape)} do not fit this model.")
+            raise ValueError(f"Coefficients {list(table.shape)} do not fit this model.")
         return table
 
     def as_evidence(self, table: Tensor) -> Evidence:
@@ -138,7 +137,7 @@ class RegressionEvidence(EvidenceSource):
 
     def gradient(self, table: Tensor, expectations: Expectations) -> Tensor:
         statistics = self.statistics({}, expectations).transpose(0, 1)
-        by_weights = -2 * self.family.moments(statistics) @ table[..., :-1, None]
+        by_weights = -2 * moment_matrices(statistics) @ table[..., :-1, None]
         return torch.cat([by_weights[..., 0], statistics[..., :1]], 2)
 
     def of_rows(self, rows: Tensor) -> Self:
@@ -168,15 +167,12 @@ class GenericEvidence(EvidenceSource):
         self.inputs = {name: observed([graph[name] for graph in inputs]) for name in inputs[0]}
         self.places = observed([tiling.places(graph) for graph in range(len(xs))])
 
-    def _blocks(self, parameters: Tensors, n_states: int) -> Iterator[tuple[Tensors, Tensor, Tensor]]:
+    def _blocks(self, n_states: int) -> Iterator[tuple[Tensor, Tensors, Tensor]]:
+        """Each block's values, inputs, and places in the tiling."""
         size = block_rows(self.x, self.x.shape[1] * max(n_states, 16))
         for start in range(0, max(len(self.x), 1), size):
             rows = slice(start, start + size)
-            yield (
-                parameters | {name: value[rows] for name, value in self.inputs.items()},
-                self.x[rows],
-                self.places[rows],
-            )
+            yield self.x[rows], {name: value[rows] for name, value in self.inputs.items()}, self.places[rows]
 
     def _buffer(self, *shape: int) -> Tensor:
         return allocate((self.n_rows, *shape), self.dtype, self.x.device)
@@ -184,8 +180,8 @@ class GenericEvidence(EvidenceSource):
     def table(self, parameters: Tensors, n_states: int) -> Tensor:
         by_lane = self._buffer(LANES, n_states).zero_()
         if len(self.x):
-            blocks = self._blocks(parameters, n_states)
-            parts = [log_terms(self.family, given, x).sum(2).to(self.dtype) for given, x, _ in blocks]
+            blocks = self._blocks(n_states)
+            parts = [log_terms(self.family, parameters, x, inputs).sum(2).to(self.dtype) for x, inputs, _ in blocks]
             by_lane.view(-1, n_states).index_copy_(0, self.places, torch.cat(parts))
         return self._buffer(n_states, LANES).copy_(by_lane.mT)
 
@@ -210,8 +206,8 @@ class GenericEvidence(EvidenceSource):
         n_states = expectations.smoothed.shape[1]
         weights = self._buffer(LANES, n_states).copy_(expectations.smoothed.mT).view(-1, n_states)
         parts = (
-            self.family.statistics(given, x, weights.index_select(0, places).double())
-            for given, x, places in self._blocks(parameters, n_states)
+            self.family.statistics(parameters, x, weights.index_select(0, places).double(), **inputs)
+            for x, inputs, places in self._blocks(n_states)
         )
         return sum(parts, next(parts))
 
@@ -220,16 +216,16 @@ def _plain(log_densities: Tensor) -> Evidence:
     return Evidence(PLAIN, log_densities, log_densities.new_empty(0, log_densities.shape[1], 1))
 
 
-def observe(
+def evidence_source(
     family: Emission, xs: Sequence[Tensor], inputs: Sequence[Tensors], tiling: Tiling, dtype: torch.dtype
 ) -> EvidenceSource:
-    """`xs` holds each graph's [T, N, F], and `inputs` what else the family reads at each [T, N]."""
-    if type(family) is Gaussian:
+    """The fastest form that the family allows, for each graph's `x` [T, N, F] and inputs [T, N, ...]."""
+    form = check_choice(f"{type(family).__name__}.fused_as", family.fused_as, ("quadratic", "linear", None))
+    has_inputs = bool(inputs[0])
+    if form == "quadratic" and not has_inputs:
         return GaussianEvidence(family, xs, tiling, dtype)
-    if type(family) is Autoregressive and tiling.device.type == "cpu":
+    if form == "linear" and has_inputs and tiling.device.type == "cpu":
         return RegressionEvidence(family, xs, inputs, tiling, dtype)
-    return (
-        LookupEvidence(family, xs, tiling, dtype)
-        if family.discrete
-        else GenericEvidence(family, xs, inputs, tiling, dtype)
-    )
+    if family.discrete and not has_inputs:
+        return LookupEvidence(family, xs, tiling, dtype)
+    return GenericEvidence(family, xs, inputs, tiling, dtype)

@@ -1,4 +1,4 @@
-"""One input-output HMM, and its fit by expectation-maximisation."""
+"""The parameters of one input-output HMM."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -9,8 +9,9 @@ from torch import Tensor
 from probgraph import kernels
 from probgraph._core.tensors import to_device
 from probgraph._core.typing import Tensors
-from probgraph.emissions import Emission
+from probgraph.emissions.base import Emission
 from probgraph.inference.batch import TiledBatch
+from probgraph.inference.context import LayerOutput
 from probgraph.kernels.contract import Chains, Evidence, Filtering
 
 
@@ -29,31 +30,33 @@ class Layer:
 
     @property
     def posterior_draws(self) -> Sequence["Layer"]:
+        """What results average over. A layer fitted by EM is its own one draw."""
         return self.draws or [self]
 
     def n_parameters(self, family: Emission) -> int:
         return self.transition[..., 1:].numel() + family.n_parameters(self.emission)
 
     def to(self, device: torch.device | str) -> "Layer":
+        """The parameters on that device, without the draws."""
         return Layer(self.depth, self.transition.to(device), to_device(self.emission, device))
 
     def kernel_inputs(
         self, batch: TiledBatch, context: Tensor | None, draw: int = 0
     ) -> tuple[Chains, Tensor, Evidence]:
+        """The arguments of every kernel. `draw` says whose carried states to go on from."""
         layer = self.to(batch.device)
-        evidence = batch.observations.evidence(layer.emission, self.n_states)
+        evidence = batch.evidence.given(layer.emission, self.n_states)
         return batch.chains(self.depth, self.n_states, context, draw), layer.transition, evidence
 
     def filterings(self, batch: TiledBatch, context: Tensor | None) -> Iterator[Filtering]:
-        """One forward pass per member."""
-        for draw, member in enumerate(self.posterior_draws):
-            yield kernels.forward(*member.kernel_inputs(batch, context, draw))
+        """One forward pass per posterior draw."""
+        for index, draw in enumerate(self.posterior_draws):
+            yield kernels.forward(*draw.kernel_inputs(batch, context, index))
+
+    def filter(self, batch: TiledBatch, context: Tensor | None) -> LayerOutput:
+        """The forward pass, averaged over the draws."""
+        return LayerOutput(batch, self.depth, self.filterings(batch, context))
 
     def all_emissions(self, family: Emission) -> Tensors:
-        """The members' states one after another, as the parameters of one mixture."""
-        if not self.draws:
-            return self.emission
-        return {
-            name: value if name in family.stateless else torch.cat([draw.emission[name] for draw in self.draws])
-            for name, value in self.emission.items()
-        }
+        """The draws' states one after another, as the parameters of one mixture."""
+        return family.merge_states([draw.emission for draw in self.draws], torch.cat) if self.draws else self.emission

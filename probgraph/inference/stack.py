@@ -1,4 +1,4 @@
-"""Layers on top of each other: fitting them in turn, and running data up through them."""
+"""Layers on top of each other, and running data up through them."""
 
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,10 +10,10 @@ from torch import Tensor
 
 from probgraph import kernels
 from probgraph._core.tensors import to_device
-from probgraph._core.typing import Tensors
 from probgraph.data.graph import TemporalGraph
 from probgraph.inference.batch import TiledBatch
-from probgraph.inference.context import LayerOutput
+from probgraph.inference.carry import NO_PAST, Carry
+from probgraph.inference.context import Context, LayerOutput
 from probgraph.inference.layer import Layer
 from probgraph.inference.predictive import Mixture
 from probgraph.inference.preprocessor import PreparedGraph, Preprocessor
@@ -22,107 +22,133 @@ from probgraph.kernels.contract import FIRST, PRESENT, QUADRATIC, Chains, Eviden
 
 @dataclass(frozen=True)
 class Stack:
-    """A fitted model. Results are those of its top layer."""
+    """A fitted model. Results are those of its top layer.
+
+    A method that never looks ahead also returns the carry from which a later batch can go on.
+    """
 
     preprocessor: Preprocessor
-    lagged: bool
+    context: Context
     layers: Sequence[Layer]
 
-    def up_to(self, depth: int) -> "Stack":
-        return replace(self, layers=self.layers[: depth + 1])
+    @property
+    def top(self) -> Layer:
+        return self.layers[-1]
 
     @property
     def n_parameters(self) -> int:
+        """Of all layers, and the per-node scales."""
         family, scaling = self.preprocessor.family, self.preprocessor.scaling
         return sum(layer.n_parameters(family) for layer in self.layers) + 2 * scaling.centre[:-1].numel()
 
-    def prepare(self, graph: TemporalGraph, device: torch.device) -> PreparedGraph:
-        return self.preprocessor.prepare(graph, self.layers[0].emission, device)
+    def up_to(self, depth: int) -> "Stack":
+        """With the layer at `depth` on top."""
+        return replace(self, layers=self.layers[: depth + 1])
 
-    def batch(self, graphs: Sequence[PreparedGraph], before: Tensors | None = None) -> TiledBatch:
-        return TiledBatch(graphs, self.preprocessor, before)
-
-    def member(self, draw: int) -> "Stack":
+    def of_draw(self, draw: int) -> "Stack":
         """The stack of one posterior draw."""
         return replace(self, layers=[layer.posterior_draws[draw] for layer in self.layers])
 
-    def _context(self, below: LayerOutput | None) -> Tensor | None:
-        return below.context(self.lagged) if below else None
+    def prepare(self, graph: TemporalGraph, device: torch.device) -> PreparedGraph:
+        return self.preprocessor.prepare(graph, self.layers[0].emission if self.layers else None, device)
 
-    def filter_layers(self, batch: TiledBatch) -> Iterator[LayerOutput]:
-        """Filter each layer in turn."""
-        below = None
+    def batch(self, graphs: Sequence[PreparedGraph], carry: Carry = NO_PAST) -> TiledBatch:
+        return TiledBatch(graphs, self.preprocessor, carry)
+
+    def filter_layers(self, batch: TiledBatch) -> Iterator[tuple[LayerOutput, Carry]]:
+        """Each layer's output in turn, with the carry of the layers so far."""
+        output, carry = None, batch.input_carry
         for layer in self.layers:
-            below = LayerOutput(batch, layer.depth, layer.filterings(batch, self._context(below)))
-            yield below
+            context, carry = self.context.above(output, carry) if output else (None, carry)
+            output = layer.filter(batch, context)
+            del context  # it is as large as the output, and the caller has no use for it
+            carry = output.added_to(carry)
+            yield output, carry
 
-    def filter(self, batch: TiledBatch) -> LayerOutput:
+    def filter(self, batch: TiledBatch) -> tuple[LayerOutput, Carry]:
+        """The top layer's output. Those below are dropped as soon as they have been used."""
         return deque(self.filter_layers(batch), maxlen=1)[0]
 
-    def _below_top(self, batch: TiledBatch) -> LayerOutput | None:
-        return self.up_to(len(self.layers) - 2).filter(batch) if len(self.layers) > 1 else None
+    def next_context(self, batch: TiledBatch) -> tuple[Tensor | None, Carry]:
+        """The context [rows, slots, LANES] of a layer put on top of these; None if there are none yet."""
+        return self.context.above(*self.filter(batch)) if self.layers else (None, batch.input_carry)
 
-    def context(self, batch: TiledBatch) -> Tensor | None:
-        """The top layer's."""
-        return self._context(self._below_top(batch))
+    def top_context(self, batch: TiledBatch) -> tuple[Tensor | None, Carry]:
+        """The context [rows, slots, LANES] of the top layer; None at depth 0."""
+        return self.up_to(self.top.depth - 1).next_context(batch)
+
+    def log_densities(self, batch: TiledBatch) -> tuple[list[Tensor], Carry]:
+        """Per graph, [T, N]: log p(x[t, u] | the node's past and contexts), in the user's units."""
+        output, carry = self.filter(batch)
+        return batch.log_densities(output.log_density), carry
 
     def smooth(self, batch: TiledBatch) -> Iterator[Tensor]:
-        """For each of the top layer's members."""
-        context = self.context(batch)
-        for member in self.layers[-1].posterior_draws:
-            smoothed = kernels.forward_backward(*member.kernel_inputs(batch, context), keep_smoothed=True).smoothed
+        """For each of the top layer's draws, [rows, C, LANES]: P(state | all steps)."""
+        context, _ = self.top_context(batch)
+        for draw in self.top.posterior_draws:
+            smoothed = kernels.forward_backward(*draw.kernel_inputs(batch, context), keep_smoothed=True).smoothed
             assert smoothed is not None
             yield smoothed
 
     def decode(self, batch: TiledBatch) -> Tensor:
-        return kernels.viterbi(*self.layers[-1].kernel_inputs(batch, self.context(batch)))
+        """[rows, LANES]: each node's likeliest path of states."""
+        context, _ = self.top_context(batch)
+        return kernels.viterbi(*self.top.kernel_inputs(batch, context))
 
-    def mixtures(self, batch: TiledBatch, per_member: Iterable[Tensor], *, ahead: bool = False) -> list[Mixture]:
-        """Per graph, the distribution of x at each step, or at the one after, from that of its state, packed."""
-        emission = to_device(self.layers[-1].all_emissions(batch.family), batch.device)
-        parts, rows = list(per_member), slice(1, None) if ahead else slice(-1)
-        states = parts[0] if len(parts) == 1 else torch.cat(parts, 1)
+    def mixtures(self, batch: TiledBatch, states: Iterable[Tensor], *, ahead: bool = False) -> list[Mixture]:
+        """Per graph, the distribution of x at each step or, if `ahead`, at the one after it.
+
+        `states` holds that step's distribution of states [rows, C, LANES], for each draw.
+        """
+        emission = to_device(self.top.all_emissions(batch.family), batch.device)
+        by_draw, steps = list(states), slice(1, None) if ahead else slice(-1)
+        weights = batch.tiling.unpack_all(by_draw[0] if len(by_draw) == 1 else torch.cat(by_draw, 1))
         return [
-            Mixture(
-                self.preprocessor.family,
-                emission,
-                batch.tiling.unpack(states, index),
-                {name: value[rows] for name, value in inputs.items()},
-            )
-            for index, inputs in enumerate(batch.inputs)
+            Mixture(batch.family, emission, own_weights, {name: rows[steps] for name, rows in inputs.items()})
+            for own_weights, inputs in zip(weights, batch.inputs, strict=True)
         ]
 
-    def one_step_predictive(self, batch: TiledBatch) -> tuple[list[Mixture], LayerOutput]:
-        """Per graph, row t is the distribution of x[t] given the steps before t; and the top layer's pass."""
-        filterings = list(self.layers[-1].filterings(batch, self.context(batch)))
+    def one_step_predictive(self, batch: TiledBatch) -> tuple[list[Mixture], LayerOutput, Carry]:
+        """Per graph, row t is the distribution of x[t] given the steps before t; and the top layer's output."""
+        context, carry = self.top_context(batch)
+        filterings = list(self.top.filterings(batch, context))
         mixtures = self.mixtures(batch, (filtering.predicted for filtering in filterings))
-        return mixtures, LayerOutput(batch, len(self.layers) - 1, filterings)
+        output = LayerOutput(batch, self.top.depth, filterings)
+        return mixtures, output, output.added_to(carry)
 
     def crps(self, batch: TiledBatch, starts: Sequence[int]) -> list[Tensor]:
-        """Per graph, [T - start, N, F] in the user's units; NaN where missing."""
-        mixtures, _ = self.one_step_predictive(batch)
+        """Per graph that reaches its start, [T - start, N, F] in the user's units; NaN where missing."""
+        mixtures, _, _ = self.one_step_predictive(batch)
         return [
             mixture.select(itemgetter(slice(start, None))).crps(graph.x[start:]) * graph.spread
             for mixture, graph, start in zip(mixtures, batch.graphs, starts, strict=True)
             if start < len(graph.x)
         ]
 
-    def predict(self, batch: TiledBatch) -> list[Mixture]:
+    def predict(self, batch: TiledBatch) -> tuple[list[Mixture], Carry]:
         """Per graph, row t is the distribution of x[t + 1] given the steps up to t, should the node be present."""
-        top, below = self.layers[-1], self._below_top(batch)
-        filterings = list(top.filterings(batch, self._context(below)))
-        # Every row becomes a chain of one unobserved step, which starts from that row's filtered state.
-        like = filterings[0].filtered
-        flags = (like.sum(1) == 0).view(torch.uint8) * FIRST + PRESENT
-        offsets = torch.arange(len(like) + 1, device=batch.device)
-        context = below.context(lagged=False) if below else None
-        nothing = Evidence(QUADRATIC, torch.full_like(like[:, :1], torch.nan), like.new_ones(1, top.n_states, 3))
+        context, context_ahead, carry = None, None, batch.input_carry
+        if self.top.depth:
+            below, carry = self.up_to(self.top.depth - 1).filter(batch)
+            context, carry = self.context.above(below, carry)
+            context_ahead = self.context.ahead(below)
+        filterings = list(self.top.filterings(batch, context))
         predicted = [
-            kernels.forward(
-                Chains(offsets, flags, context, filtered), member.transition.to(batch.device), nothing
-            ).predicted
-            for member, (filtered, *_) in zip(top.posterior_draws, filterings, strict=True)
+            _one_step_on(filtering.filtered, context_ahead, draw.transition.to(batch.device))
+            for draw, filtering in zip(self.top.posterior_draws, filterings, strict=True)
         ]
-        if batch.carries:
-            LayerOutput(batch, top.depth, filterings)  # for the carry that it leaves
-        return self.mixtures(batch, predicted, ahead=True)
+        carry = LayerOutput(batch, self.top.depth, filterings).added_to(carry)
+        return self.mixtures(batch, predicted, ahead=True), carry
+
+
+def _one_step_on(filtered: Tensor, context: Tensor | None, transition: Tensor) -> Tensor:
+    """[rows, C, LANES]: the distribution of the state at the step after each row's.
+
+    The forward kernel does it: every row becomes a chain of one unobserved step, which starts from its filtered state.
+    """
+    not_started = filtered.sum(1) == 0
+    flags = not_started.view(torch.uint8) * FIRST + PRESENT
+    offsets = torch.arange(len(filtered) + 1, device=filtered.device)
+    all_missing = torch.full_like(filtered[:, :1], torch.nan)
+    nothing = Evidence(QUADRATIC, all_missing, filtered.new_ones(1, filtered.shape[1], 3))
+    return kernels.forward(Chains(offsets, flags, context, filtered), transition, nothing).predicted

@@ -20,6 +20,7 @@ _SECONDS_BETWEEN_SAVES = 1.0
 
 
 def _digest(graphs: Sequence[TemporalGraph]) -> int:
+    """A checksum of the data, so that a checkpoint is never resumed on other data."""
     total = 0
     for graph in graphs:
         labels = [str(graph.x.shape), str(graph.origin), graph.first_step, graph.features.astype(str).tolist()]
@@ -56,6 +57,7 @@ class Checkpoint:
             )
 
     def note(self, fitted: Fitted) -> None:
+        """Record a layer's progress, and save it if the layer is finished or the last save is old."""
         self.layers[fitted.layer.depth :] = [fitted]
         if self._path and (fitted.stop_reason or time.monotonic() - self._last_save > _SECONDS_BETWEEN_SAVES):
             description = {"identity": self._identity, "progress": [item[1:] for item in self.layers]}

@@ -15,6 +15,8 @@ FORMAT_VERSION = 1
 
 
 class Saved(NamedTuple):
+    """The contents of a file."""
+
     kind: str
     description: dict[str, Any]
     tensors: Tensors

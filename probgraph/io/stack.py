@@ -12,10 +12,11 @@ from probgraph.data import labels
 from probgraph.data.timeline import Clock
 from probgraph.emissions import Emission
 from probgraph.emissions.registry import CLASSES
+from probgraph.inference.context import Context
 from probgraph.inference.layer import Layer
 from probgraph.inference.preprocessor import Preprocessor
 from probgraph.inference.stack import Stack
-from probgraph.preprocessing.regressors import Past
+from probgraph.preprocessing.regressors import Lags, Regressors, Seasons
 from probgraph.preprocessing.scaling import Scaling
 
 
@@ -32,6 +33,7 @@ def _layer(depth: int, tensors: Tensors) -> Layer:
 
 
 def layer_tensors(layers: Sequence[Layer]) -> Tensors:
+    """All the layers' parameters, by their names in a file."""
     tensors: Tensors = {}
     for layer in layers:
         tensors |= add_prefix(f"layers.{layer.depth}.", _flat(layer) | add_prefix("posterior.", layer.posterior))
@@ -41,26 +43,43 @@ def layer_tensors(layers: Sequence[Layer]) -> Tensors:
 
 
 def layers_from(tensors: Tensors, n_layers: int) -> list[Layer]:
+    """The inverse of `layer_tensors`."""
     return [_layer(depth, take_prefixed(f"layers.{depth}.", tensors)) for depth in range(n_layers)]
 
 
+def _describe_regressors(regressors: Regressors | None) -> dict[str, Any] | None:
+    """The fields of all the parts, side by side."""
+    if regressors is None:
+        return None
+    fields = vars(Lags(0, ())) | vars(Seasons(()))
+    for part in regressors.parts:
+        fields |= vars(part)
+    return fields
+
+
+def _rebuild_regressors(saved: dict[str, Any] | None) -> Regressors | None:
+    if saved is None:
+        return None
+    lags = Lags(saved["lags"], saved["decays"], saved["persistence"], saved["first_stretch"])
+    return Regressors.of(lags, Seasons(saved["seasons"]))
+
+
 def describe_stack(stack: Stack) -> tuple[dict[str, Any], Tensors]:
-    preprocessor = stack.preprocessor
-    name = next((name for name, family in CLASSES.items() if type(preprocessor.family) is family), None)
+    """The stack as entries of a file's description, and tensors."""
+    preprocessor, family, scaling = stack.preprocessor, stack.preprocessor.family, stack.preprocessor.scaling
+    name = next((name for name, kind in CLASSES.items() if type(family) is kind), None)
     description = {
-        "family": {"name": name, "settings": vars(preprocessor.family)}
-        if name
-        else {"class": type(preprocessor.family).__name__},
+        "family": {"name": name, "settings": vars(family)} if name else {"class": type(family).__name__},
         "features": labels.to_json(preprocessor.features),
-        "scaled_nodes": preprocessor.scaling.nodes.tolist(),
-        "past": preprocessor.past and vars(preprocessor.past),
+        "scaled_nodes": scaling.nodes.tolist(),
+        "past": _describe_regressors(preprocessor.regressors),
         "clock": preprocessor.clock._asdict(),
         "use_weights": preprocessor.use_weights,
         "dtype": str(preprocessor.dtype).removeprefix("torch."),
-        "lagged": stack.lagged,
+        "lagged": stack.context.lagged,
         "n_layers": len(stack.layers),
     }
-    tensors = {"scaling.centre": preprocessor.scaling.centre, "scaling.spread": preprocessor.scaling.spread}
+    tensors = {"scaling.centre": scaling.centre, "scaling.spread": scaling.spread}
     return {"stack": description}, tensors | layer_tensors(stack.layers)
 
 
@@ -74,14 +93,16 @@ def _family(saved: dict[str, Any], own: Emission | None) -> Emission:
 
 
 def rebuild_stack(description: dict[str, Any], tensors: Tensors, own_family: Emission | None) -> Stack:
+    """The inverse of `describe_stack`. `own_family` is needed if the saved one was not built in."""
     saved = description["stack"]
+    family, regressors = _family(saved["family"], own_family), _rebuild_regressors(saved["past"])
     preprocessor = Preprocessor(
-        _family(saved["family"], own_family),
+        family.with_regressors(regressors.names) if regressors else family,
         labels.from_json(saved["features"]),
         Scaling(tensors["scaling.centre"], tensors["scaling.spread"], labels.from_json(saved["scaled_nodes"])),
-        saved["past"] and Past(**saved["past"]),
+        regressors,
         Clock(**saved["clock"]),
         saved["use_weights"],
         DTYPES[saved["dtype"]],
     )
-    return Stack(preprocessor, saved["lagged"], layers_from(tensors, saved["n_layers"]))
+    return Stack(preprocessor, Context(saved["lagged"]), layers_from(tensors, saved["n_layers"]))

@@ -26,21 +26,46 @@ class AutoHMM4G(AutoSettings, BaseHMM4G):
     Settings are compared by the CRPS of one-step forecasts of the tail of the training data, because a density
     cannot be compared with a probability mass, and a narrow state wins any contest of likelihoods on repeated values.
 
+    It has the methods of `HMM4G`.
+
     Parameters
     ----------
-    season : a period in steps, or several, that the model must use. None looks for one.
-    validation : the share of the values held out: the last graphs of a long enough list, else the last steps.
-    embedding, use_weights, memory, dtype, device, max_gigabytes, random_state, verbose : as for `HMM4G`.
+    season : float or list of float, optional
+        Periods in steps that the model must use. None looks for one.
+    validation : float
+        The share of the values held out: the last graphs of a long enough list, else the last steps.
+    embedding, use_weights, memory, dtype, device, max_gigabytes, random_state, verbose : optional
+        As for `HMM4G`.
 
     Attributes
     ----------
-    best_params_ : the chosen settings.
-    best_estimator_ : the `HMM4G` fitted with them.
-    trials_ : a table of all that was tried. Its `crps` is in standard deviations of each feature.
+    best_params_ : dict
+        The chosen settings.
+    best_estimator_ : HMM4G
+        The model fitted with them.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> pg.AutoHMM4G().fit(graph).forecast(graph, horizon=2).mean.shape
+    (2, 8, 1)
     """
 
     def fit(self, graphs: Graphs, y: None = None) -> Self:
-        """Search, then fit the best settings on all of `graphs`."""
+        """Search, then fit the best settings on all the data.
+
+        Parameters
+        ----------
+        graphs : TemporalGraph or list of them
+            The training data.
+        y : None
+            Ignored.
+
+        Returns
+        -------
+        AutoHMM4G
+            This model, fitted.
+        """
         items = require_unsharded(graphs, "AutoHMM4G")
         items = [graph.with_features(items[0].features) for graph in items]
         seasons = seasons_of(self.season)
@@ -60,6 +85,7 @@ class AutoHMM4G(AutoSettings, BaseHMM4G):
 
     @property
     def trials_(self) -> pd.DataFrame:
+        """A table of all that was tried. Its `crps` is in standard deviations of each feature."""
         self._up_to()
         chosen = [self.best_params_.items() <= trial.items() for trial in self._trials]
         return pd.DataFrame(self._trials).assign(chosen=chosen)

@@ -11,6 +11,7 @@ import torch
 from probgraph._core.progress import Report
 from probgraph._core.typing import Array
 from probgraph.data.graph import TemporalGraph
+from probgraph.emissions.base import LARGEST_COUNT
 from probgraph.models.hmm4g import HMM4G
 from probgraph.preprocessing.seasonality import seasons_of, strongest_period
 
@@ -86,7 +87,8 @@ class SettingsSearch:
         model = HMM4G(**settings, **self.fixed, max_iter=_SEARCH_ITERATIONS).fit(self.split.training)
         stack, batch = model._up_to(), model._batch(self.split.held_out)
         # A deeper fit begins with the shallower ones, so one fit tries every depth.
-        for depth in range(model.n_layers > 1, model.n_layers):
+        first_depth = 1 if model.n_layers > 1 else 0  # one layer has been tried on its own
+        for depth in range(first_depth, model.n_layers):
             prefix, tried = stack.up_to(depth), settings | {"n_layers": depth + 1}
             scores = torch.cat([part.flatten(0, 1) for part in prefix.crps(batch, self.split.starts)])
             crps = float((scores.cpu() / self._units).nanmean())
@@ -101,12 +103,13 @@ def _other_emissions(graphs: list[TemporalGraph]) -> list[str]:
     """Those whose support holds the data."""
     values = np.concatenate([np.nan_to_num(_values(graph)).ravel() for graph in graphs])
     names = ["full_gaussian"] if graphs[0].n_features > 1 else []
-    if values.min() >= 0 and values.max() < 2**40 and np.array_equal(values, values.round()):
+    if values.min() >= 0 and values.max() < LARGEST_COUNT and np.array_equal(values, values.round()):
         names.append("bernoulli" if values.max() == 1 else "poisson")
     return names
 
 
 def try_settings(search: SettingsSearch, graphs: list[TemporalGraph], season: Any) -> None:
+    """The order of the search. `season` is the user's, or None."""
     search.consider([_FIRST_TRIAL | {"season": season}])
     search.consider([{"scale": "node"}])
     periods = seasons_of(season)
@@ -121,7 +124,7 @@ def try_settings(search: SettingsSearch, graphs: list[TemporalGraph], season: An
         search.consider(plain | {"emission": name} for name in _other_emissions(graphs))
     search.consider({"n_states": n_states} for n_states in (2, 8))
     if search.best["n_states"] != 4:
-        search.consider([{"n_states": {2: 1, 8: 16}[search.best["n_states"]]}])
+        search.consider([{"n_states": 1 if search.best["n_states"] == 2 else 16}])
     if search.best["n_states"] > 1 and search.best["lags"]:
         search.consider([{"shrinkage": 25}])
     if search.best["n_states"] > 1 and any(graph.flat_edges.pairs.size for graph in graphs):

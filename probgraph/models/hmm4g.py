@@ -1,13 +1,13 @@
 """The HMM4G estimator: its settings, and its fit."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import torch
 
-from probgraph._core.choices import CONTEXTS, SCALES
+from probgraph._core.choices import CONTEXTS, EMISSIONS, SCALES
 from probgraph._core.devices import DTYPES, choose_device
 from probgraph._core.progress import Report, bars
 from probgraph._core.typing import StrPath
@@ -15,12 +15,13 @@ from probgraph._core.validation import check_choice, check_integer, check_number
 from probgraph.data.graph import TemporalGraph
 from probgraph.data.graph_lists import Graphs, as_graph_list
 from probgraph.emissions import Emission
-from probgraph.emissions.registry import NAMES, built_in
+from probgraph.emissions.registry import built_in
 from probgraph.fitting.em import Fitted, LayerData, Schedule, fit_layer, start_layer
 from probgraph.fitting.sources import InBlocks, InMemory
+from probgraph.fitting.survey import TrainingValues, learn_preprocessor
 from probgraph.inference.chunking import capacity, fits, working_bytes
+from probgraph.inference.context import Context
 from probgraph.inference.embedding import EmbeddingSpec
-from probgraph.inference.preprocessor import Preprocessor
 from probgraph.inference.stack import Stack
 from probgraph.io.checkpoints import Checkpoint
 from probgraph.io.format import Saved, restore_settings
@@ -28,7 +29,7 @@ from probgraph.io.stack import describe_stack, rebuild_stack
 from probgraph.kernels.contract import MAX_STATES
 from probgraph.models.base import BaseHMM4G
 from probgraph.models.settings import HMM4GSettings
-from probgraph.preprocessing.regressors import Past
+from probgraph.preprocessing.regressors import Lags, Regressors, Seasons
 from probgraph.preprocessing.seasonality import seasons_of
 
 _MOST_LAGS = 100
@@ -39,39 +40,78 @@ _NOT_IN_THE_FIT = ("embedding", "memory", "device", "max_gigabytes", "verbose")
 class HMM4G(HMM4GSettings, BaseHMM4G):
     """A stack of input-output hidden Markov models on a temporal graph, fitted without labels.
 
-    Layer 0 is an HMM that all nodes share. Each later layer lets the neighbours' states in the layer
-    below steer its transitions. `embedding`, `memory`, `device` and `max_gigabytes` may be changed after a fit.
+    Layer 0 is an HMM that all nodes share. Each later layer lets the neighbours' states in the layer below steer its
+    transitions. After `fit`, call:
+
+    - `transform` for node embeddings, and `filter`, `smooth` or `decode` for the hidden states;
+    - `score` and `score_samples` for log-likelihoods, and `anomalies` for the unusual values;
+    - `forecast` and `predict` for the future, `impute` for gaps, and `stream` to go on step by step;
+    - `save`, and later `probgraph.load`.
+
+    `embedding`, `memory`, `device` and `max_gigabytes` may be changed after a fit.
 
     Parameters
     ----------
-    n_states : hidden states per layer, from 1 to 64.
-    n_layers : depth of the stack.
-    max_iter : most EM iterations per layer.
-    tol : a layer stops when its objective per observed node-step gains less than this. 0 never stops early.
-    emission : "gaussian" (diagonal), "full_gaussian", "poisson", "bernoulli", "categorical", or an `Emission`.
-    context : "lagged" reads neighbours at the previous step, which makes every layer a true density.
-        "concurrent" reads them at the same step, as the paper does, and has only a pseudo-likelihood.
-    embedding : "unibigram" (C + C*C values per layer) or "unigram" (C values).
-    use_weights : whether edge weights shape the context and the neighbours' lags.
-    scale : "pooled" standardises each feature over all nodes, "node" for each node label separately.
-    lags : how many of a node's past values, and up to 4 of its neighbours' mean, enter a Gaussian's mean.
-    season : a period in steps, or several, whose Fourier terms enter a Gaussian's mean.
-    decays : with `lags`, the decay per step of each average of the past that enters the mean too.
-    shrinkage : with `lags` or `season`, the precision of the prior that pulls all states towards the same slopes.
-    memory : the decay per step of each average of past states that is appended to the embedding.
-    pseudocount : prior count added to each initial, transition and category probability.
-    min_variance : floor of a state's variance, as a fraction of the feature's variance in training.
-    dtype : "float32", or "float64" on the CPU.
-    device : "auto", "cpu", "cuda" or "cuda:N".
-    max_gigabytes : about how much to hold at once; larger data goes in blocks. None is 2, or half of a GPU.
-    random_state : seed of the starting parameters; None draws a fresh one.
-    verbose : whether to show a progress bar; None shows one on a terminal.
+    n_states : int
+        Hidden states per layer, from 1 to 64.
+    n_layers : int
+        Depth of the stack.
+    max_iter : int
+        Most EM iterations per layer.
+    tol : float
+        A layer stops when its objective per observed node-step gains less than this. 0 never stops early.
+    emission : {"gaussian", "full_gaussian", "poisson", "bernoulli", "categorical"} or Emission
+        The distribution of a node's values given its state.
+    context : {"lagged", "concurrent"}
+        "lagged" reads neighbours at the previous step, which makes every layer a true density. "concurrent" reads
+        them at the same step, as the paper does, and has only a pseudo-likelihood.
+    embedding : {"unibigram", "unigram"}
+        Whether each layer gives C + C*C values, or C.
+    use_weights : bool
+        Whether edge weights shape the context and the neighbours' lags.
+    scale : {"pooled", "node"}
+        Whether each feature is standardised over all nodes, or for each node label separately.
+    lags : int
+        How many of a node's past values, and up to 4 of its neighbours' mean, enter a state's mean.
+    season : float or list of float, optional
+        Periods in steps, whose Fourier terms enter a state's mean.
+    decays : list of float
+        With `lags`, the decay per step of each average of the past that enters the mean too.
+    shrinkage : float
+        With `lags` or `season`, the precision of the prior that pulls all states towards the same slopes.
+    memory : list of float
+        The decay per step of each average of past states that is appended to the embedding.
+    pseudocount : float
+        Prior count added to each initial, transition and category probability.
+    min_variance : float
+        Floor of a state's variance, as a fraction of the feature's variance in training.
+    dtype : {"float32", "float64"}
+        The precision of the recursions. "float64" runs on the CPU only.
+    device : str
+        "auto", "cpu", "cuda" or "cuda:N".
+    max_gigabytes : float, optional
+        About how much to hold at once; larger data goes in blocks. None is 2, or half of a GPU.
+    random_state : int or None
+        Seed of the starting parameters; None draws a fresh one.
+    verbose : bool, optional
+        Whether to show a progress bar; None shows one on a terminal.
 
     Attributes
     ----------
-    history_ : per layer, the objective at the start of each iteration: log-likelihood plus log-prior,
-        per observed node-step.
-    stop_reasons_ : per layer, "converged" or "max_iter".
+    history_ : list of lists of float
+        Per layer, the objective at the start of each iteration: log-likelihood plus log-prior, per observed node-step.
+    stop_reasons_ : list of str
+        Per layer, "converged" or "max_iter".
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(n_nodes=20, n_steps=60)
+    >>> model = pg.HMM4G(n_states=3, n_layers=2).fit(graph[:50])
+    >>> model.transform(graph).shape
+    (60, 20, 24)
+    >>> held_out_log_likelihood = model.score(graph, start=50)
+    >>> model.forecast(graph, horizon=4).mean.shape
+    (4, 20, 1)
     """
 
     _KIND = "HMM4G"  # in a saved file
@@ -86,81 +126,97 @@ class HMM4G(HMM4GSettings, BaseHMM4G):
         check_choice("use_weights", self.use_weights, (True, False))
         check_choice("scale", self.scale, SCALES)
         EmbeddingSpec.of(self.embedding, self.memory)
+        check_number("shrinkage", self.shrinkage, 0)
         # Below these, probabilities and squared distances leave the range in which float32 is exact.
         check_number("pseudocount", self.pseudocount, 1e-13)
         check_number("min_variance", self.min_variance, 1e-11)
         check_choice("dtype", self.dtype, DTYPES)
 
-    def _past(self) -> Past | None:
-        lags, seasons = check_integer("lags", self.lags, 0, _MOST_LAGS), seasons_of(self.season)
-        if not lags and not seasons:
-            return None
-        if self.emission != "gaussian":
-            raise ValueError(f"lags and season need emission='gaussian', not {self.emission!r}.")
-        return Past(lags, check_numbers("decays", self.decays, 0, 1), seasons)
+    def _regressors(self) -> Regressors | None:
+        lags = Lags(check_integer("lags", self.lags, 0, _MOST_LAGS), check_numbers("decays", self.decays, 0, 1))
+        return Regressors.of(lags, Seasons(seasons_of(self.season)))
 
-    def _family(self, past: Past | None) -> Emission:
+    def _family(self, regressors: Regressors | None) -> Emission:
         family: Any = self.emission() if isinstance(self.emission, type) else copy.deepcopy(self.emission)
         if not isinstance(family, Emission):
-            name = check_choice("emission", family, NAMES)
-            n_regressors, shrinkage = len(past.names) if past else 0, check_number("shrinkage", self.shrinkage, 0)
-            family = built_in(name, float(self.pseudocount), float(self.min_variance), n_regressors, shrinkage)
+            name = check_choice("emission", family, EMISSIONS)
+            family = built_in("autoregressive" if name == "gaussian" and regressors else name, self.get_params())
         if self.scale == "node" and not family.standardised:
             raise ValueError(f"scale='node' needs a Gaussian emission: {type(family).__name__} does not scale values.")
-        return family
+        return family.with_regressors(regressors.names) if regressors else family
 
     def fit(self, graphs: Graphs, y: None = None, *, checkpoint: StrPath | None = None) -> Self:
-        """Fit the layers one after another by EM. Graphs in a list may differ in steps and nodes.
+        """Fit the layers one after another by EM.
 
-        With `checkpoint`, progress is kept in that file, and a fit that finds it there goes on from it.
+        Parameters
+        ----------
+        graphs : TemporalGraph or list of them
+            The training data. Graphs in a list may differ in steps and nodes.
+        y : None
+            Ignored.
+        checkpoint : path, optional
+            Progress is kept in this file, and a fit that finds it there goes on from it.
+
+        Returns
+        -------
+        HMM4G
+            This model, fitted.
         """
         self._check_settings()
-        items, past, dtype, rng = (
-            as_graph_list(graphs),
-            self._past(),
-            DTYPES[self.dtype],
+        items, regressors, dtype = as_graph_list(graphs), self._regressors(), DTYPES[self.dtype]
+        family, device, rng = (
+            self._family(regressors),
+            choose_device(self.device, dtype),
             seeded_generator(self.random_state),
         )
-        device, lagged = choose_device(self.device, dtype), self.context == "lagged"
-        room = self._training_room(items, device, len(past.names) if past else 0)
+        room = self._training_room(items, device, len(regressors.names) if regressors else 0)
         settings = {name: value for name, value in self.get_params(deep=False).items() if name not in _NOT_IN_THE_FIT}
         progress = Checkpoint(checkpoint, settings, items)
-        preprocessor, sample = Preprocessor.learn(
-            items, self._family(past), self.scale == "node", past, self.use_weights, dtype, device, room
+
+        values = TrainingValues(items, family, device, room)
+        preprocessor = learn_preprocessor(
+            values, regressors, per_node=self.scale == "node", use_weights=self.use_weights, dtype=dtype
         )
-        source = (
-            InMemory(items, preprocessor, lagged, device)
-            if fits(items, room)
-            else InBlocks(items, preprocessor, lagged, device, room)
-        )
-        schedule, titles = (
-            Schedule(self.max_iter, self.tol, self.pseudocount),
-            [f"layer {n}" for n in range(self.n_layers)],
-        )
+        empty, sample = Stack(preprocessor, Context(lagged=self.context == "lagged"), []), values.sample()
+        del values  # the source makes its own copy, in the kernels' layout
+        source = InMemory(items, empty, device) if fits(items, room) else InBlocks(items, empty, device, room)
+
+        titles = [f"layer {depth}" for depth in range(self.n_layers)]
         with bars(self.verbose if items[0].ranks.rank == 0 else False, titles, self._steps_per_layer()) as report:
-
-            def watch(fitted: Fitted) -> None:
-                progress.note(fitted)
-                report(fitted.layer.depth, f"objective {fitted.history[-1]:.4f}")
-
             for depth in range(self.n_layers):
-                # Drawn even for a finished layer, so that the later ones start as they would have.
-                fresh, own_rng = start_layer(depth, preprocessor.family, sample, self.n_states, rng), rng.spawn(1)[0]
+                # Drawn even for a layer that the checkpoint has, so that the later ones start as they would have.
+                n_slots = empty.context.n_slots(depth, self.n_states)
+                fresh, own_rng = start_layer(depth, n_slots, self.n_states, family, sample, rng), rng.spawn(1)[0]
                 start = progress.layers[depth] if depth < len(progress.layers) else Fitted(fresh, [], "")
                 if not start.stop_reason:
-                    data = source.for_layer([item.layer for item in progress.layers[:depth]], self.n_states)
-                    watch(self._refine(fit_layer(start, data, schedule, watch), data, own_rng, report))
-                    del data  # free its contexts before the next are made
-        fitted = progress.layers
-        self._stack = Stack(preprocessor, lagged, [item.layer for item in fitted])
-        self.history_, self.stop_reasons_ = [item.history for item in fitted], [item.stop_reason for item in fitted]
+                    self._fit_layer(start, source, progress, own_rng, report)
+
+        self._stack = replace(empty, layers=[fitted.layer for fitted in progress.layers])
+        self.history_ = [fitted.history for fitted in progress.layers]
+        self.stop_reasons_ = [fitted.stop_reason for fitted in progress.layers]
         self._fitted_with = self.get_params(deep=False)
         return self
 
+    def _fit_layer(
+        self, start: Fitted, source: InMemory | InBlocks, progress: Checkpoint, rng: np.random.Generator, report: Report
+    ) -> None:
+        """Take one layer from `start` to the end of its fit, and note it in `progress`."""
+
+        def watch(fitted: Fitted) -> None:
+            progress.note(fitted)
+            report(fitted.layer.depth, f"objective {fitted.history[-1]:.4f}")
+
+        below = [fitted.layer for fitted in progress.layers[: start.layer.depth]]
+        data = source.for_layer(below, self.n_states)
+        fitted = fit_layer(start, data, Schedule(self.max_iter, self.tol, self.pseudocount), watch)
+        watch(self._refine(fitted, data, rng, report))
+
     def _training_room(self, graphs: list[TemporalGraph], device: torch.device, n_regressors: int) -> int:
+        """How many node-steps the fit may hold at once."""
         return capacity(self.max_gigabytes, device, working_bytes(graphs[0].n_features, self.n_states, n_regressors))
 
     def _steps_per_layer(self) -> int:
+        """The length of a layer's progress bar."""
         return self.max_iter
 
     def _refine(self, fitted: Fitted, data: LayerData, rng: np.random.Generator, report: Report) -> Fitted:

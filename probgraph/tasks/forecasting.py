@@ -10,12 +10,13 @@ import torch
 from torch import Tensor
 
 from probgraph._core.tensors import block_rows
-from probgraph._core.typing import Array, Tensors
-from probgraph._core.validation import check_integer, check_quantiles, seeded_generator
+from probgraph._core.typing import Array
+from probgraph._core.validation import check_quantiles, seeded_generator
 from probgraph.data.edges import check_edges
 from probgraph.data.graph import TemporalGraph
 from probgraph.data.timeline import following
 from probgraph.inference.batch import TiledBatch
+from probgraph.inference.carry import Carry
 from probgraph.inference.predictive import Mixture
 from probgraph.inference.preprocessor import PreparedGraph
 from probgraph.inference.stack import Stack
@@ -26,39 +27,65 @@ class Origin(NamedTuple):
     """All that the future needs from the past."""
 
     last: PreparedGraph  # the latest step, with its presence and edges
-    carry: Tensors
+    carry: Carry
     outlook: Mixture  # of the next step, [1, N, ...]
 
     @classmethod
-    def after(cls, stack: Stack, batch: TiledBatch) -> "Origin":
-        """`batch` is one graph, and carries."""
-        outlook = stack.predict(batch)[0].select(lambda rows: rows[-1:].clone())
-        return cls(batch.graphs[0].last_step(), batch.after, outlook)
+    def after(cls, stack: Stack, batch: TiledBatch) -> tuple["Origin", Carry]:
+        """The origin at the end of a batch of one graph."""
+        (predicted,), carry = stack.predict(batch)
+        return cls(batch.graphs[0].last_step(), carry, predicted.select(lambda rows: rows[-1:].clone())), carry
 
-    def member(self, stack: Stack, draw: int) -> tuple[Stack, "Origin"]:
+    def of_draw(self, stack: Stack, draw: int) -> tuple[Stack, "Origin"]:
         """As one posterior draw sees it. A path keeps to one draw, so that its parameters are wrong in one way."""
-        stack = stack.member(draw)
-        carry = {
-            name: value[:, [draw]] if name.startswith("filtered.") else value for name, value in self.carry.items()
-        }
-        top = stack.layers[-1].to(self.last.x.device)
+        stack = stack.of_draw(draw)
+        top = stack.top.to(self.last.x.device)
         weights = self.outlook.weights.split(top.n_states, 2)[draw]
-        return stack, Origin(self.last, carry, replace(self.outlook, parameters=top.emission, weights=weights))
+        outlook = replace(self.outlook, parameters=top.emission, weights=weights)
+        return stack, Origin(self.last, self.carry.of_draw(draw), outlook)
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """The next H steps, in the units of the data."""
+    """The next H steps, in the units of the data. A model's `forecast` makes it.
 
-    mean: Array  # [H, N, F]
-    samples: Array  # [paths, H, N, F]: each path is one joint draw of all steps and nodes
+    Attributes
+    ----------
+    mean : array of shape (H, N, F)
+        The expected values.
+    samples : array of shape (paths, H, N, F)
+        Each path is one joint draw of all steps and nodes.
+    times, nodes, features : Index
+        The labels of those axes.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> forecast = pg.HMM4G(3, 1).fit(graph).forecast(graph, horizon=4)
+    >>> forecast.quantile([0.05, 0.95]).shape
+    (2, 4, 8, 1)
+    """
+
+    mean: Array
+    samples: Array
     times: pd.Index
     nodes: pd.Index
     features: pd.Index
     _origin: Origin = field(repr=False)
 
     def quantile(self, q: float | Sequence[float]) -> Array:
-        """[H, N, F], or [Q, H, N, F] for several levels. The first step is exact, later ones come from the paths."""
+        """Quantiles of each value. Those of the first step are exact, and later ones come from the paths.
+
+        Parameters
+        ----------
+        q : float or list of float
+            Levels strictly between 0 and 1.
+
+        Returns
+        -------
+        array of shape (H, N, F), or (Q, H, N, F) for a list
+            The least values whose cumulative probability reaches each level.
+        """
         outlook, wanted = self._origin.outlook, check_quantiles(q)
         # With Weibull's positions a new draw falls below the quantile with probability q, however few the paths.
         result = np.quantile(self.samples, wanted, 0, method="inverted_cdf" if outlook.family.discrete else "weibull")
@@ -67,7 +94,18 @@ class Forecast:
         return result if np.ndim(q) else result[0]
 
     def to_frame(self, quantiles: Sequence[float] = (0.05, 0.5, 0.95)) -> pd.DataFrame:
-        """One row per time, node and feature, with the mean and a column such as "q0.05" per quantile."""
+        """The forecast as a table.
+
+        Parameters
+        ----------
+        quantiles : list of float
+            The levels to include.
+
+        Returns
+        -------
+        DataFrame
+            One row per time, node and feature, with the mean and a column such as "q0.05" per quantile.
+        """
         index = pd.MultiIndex.from_product([self.times, self.nodes, self.features], names=["time", "node", "feature"])
         named = zip(quantiles, self.quantile(list(quantiles)), strict=True)
         columns = {"mean": self.mean, **{f"q{level:g}": values for level, values in named}}
@@ -79,22 +117,23 @@ def _generator(random_state: int | None, device: torch.device) -> torch.Generato
 
 
 def _future(last: PreparedGraph, edges: Any, weights: Any, n_steps: int) -> list[Neighbours]:
-    known = last.neighbours
+    """Each future step's edges: those given, or else the last known."""
     if edges is None and weights is None:
-        return [known] * n_steps
-    flat = check_edges(edges, weights, n_steps, known.n_nodes)
-    if flat.offsets is None:
-        return [Neighbours(flat, known.n_nodes, known.use_weights, known.device)] * n_steps
-    return [Neighbours(flat.at(step), known.n_nodes, known.use_weights, known.device) for step in range(n_steps)]
+        return [last.neighbours] * n_steps
+    given = replace(last.neighbours, edges=check_edges(edges, weights, n_steps, last.neighbours.n_nodes))
+    return [given.at(step) for step in range(n_steps)]
 
 
 def _paths(
     stack: Stack, origin: Origin, future: Sequence[Neighbours], n_paths: int, generator: torch.Generator
 ) -> tuple[Tensor, Tensor]:
-    """Standardised draws [H, N, paths, F], and the sum over paths of the means they were drawn around."""
-    carry = {name: value.repeat_interleave(n_paths, 0) for name, value in origin.carry.items()}
-    outlook = origin.outlook.select(lambda rows: rows.repeat_interleave(n_paths, 1))
+    """Standardised draws [H, N, paths, F], and the sum over paths of the means they were drawn around.
+
+    The paths run as independent copies of the graph, with each node's copies side by side.
+    """
     last = origin.last
+    carry = origin.carry.map(lambda value: value.repeat_interleave(n_paths, 0))
+    outlook = origin.outlook.select(lambda rows: rows.repeat_interleave(n_paths, 1))
     absent = None if last.absent is None else last.absent.repeat_interleave(n_paths, 1)
     draws, means = [], []
     for step, neighbours in enumerate(future, 1):
@@ -102,10 +141,8 @@ def _paths(
         means.append(outlook.mean())
         if step < len(future):
             x = draws[-1] if absent is None else draws[-1].masked_fill(absent, torch.nan)
-            batch = stack.batch(
-                [last._replace(x=x, absent=absent, neighbours=neighbours, position=last.position + step)], carry
-            )
-            outlook, carry = stack.predict(batch)[0], batch.after
+            drawn = last._replace(x=x, absent=absent, neighbours=neighbours, position=last.position + step)
+            (outlook,), carry = stack.predict(stack.batch([drawn], carry))
     paths, expected = (torch.cat(rows).unflatten(1, (-1, n_paths)) for rows in (draws, means))
     if not (finite := paths.isfinite().flatten(1).all(1)).all():
         raise ValueError(f"The fitted model is explosive: its paths overflow after {int(finite.sum())} steps.")
@@ -123,16 +160,14 @@ def forecast(
     random_state: int | None,
 ) -> Forecast:
     """`graph` is the one that ends at the origin, and gives the labels."""
-    check_integer("horizon", horizon, 1)
-    check_integer("n_samples", n_samples, 1)
     last = origin.last
     future, generator = _future(last, edges, weights, horizon), _generator(random_state, last.x.device)
-    together = max(1, block_rows(last.x, 2) // graph.n_nodes)
-    n_members = len(stack.layers[-1].posterior_draws)
+    paths_at_once = max(1, block_rows(last.x, 2) // graph.n_nodes)
+    paths_per_draw = np.bincount(np.arange(n_samples) % len(stack.top.posterior_draws)).tolist()
     blocks = [
-        _paths(*origin.member(stack, draw), future, min(together, count - done), generator)
-        for draw, count in enumerate(np.bincount(np.arange(n_samples) % n_members).tolist())
-        for done in range(0, count, together)
+        _paths(*origin.of_draw(stack, draw), future, min(paths_at_once, count - done), generator)
+        for draw, count in enumerate(paths_per_draw)
+        for done in range(0, count, paths_at_once)
     ]
     samples = torch.cat([paths.permute(2, 0, 1, 3) for paths, _ in blocks])
     # Averaging the means, not the draws, leaves less noise.
@@ -154,11 +189,11 @@ def simulate(
 ) -> TemporalGraph:
     """A graph drawn from the model, starting with no past."""
     features = stack.preprocessor.features
-    stack = stack.member(int(seeded_generator(random_state).integers(len(stack.layers[-1].posterior_draws))))
+    stack = stack.of_draw(int(seeded_generator(random_state).integers(len(stack.top.posterior_draws))))
     # The origin is a step at which nobody is there yet.
     nothing = np.full((1, len(nodes), len(features)), np.nan)
     before = stack.prepare(TemporalGraph(nothing, present=np.zeros(nothing.shape[:2], bool), nodes=nodes), device)
-    origin = Origin.after(stack, stack.batch([before._replace(position=before.position - 1)], {}))
+    origin, _ = Origin.after(stack, stack.batch([before._replace(position=before.position - 1)]))
     origin = origin._replace(last=origin.last._replace(absent=None))
     paths, _ = _paths(stack, origin, _future(origin.last, edges, weights, n_steps), 1, _generator(random_state, device))
     x = origin.last.in_user_units(paths[:, :, 0]).cpu().numpy()

@@ -1,7 +1,6 @@
 """A fitted model fed one step at a time."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,12 +10,14 @@ from numpy.typing import ArrayLike
 
 from probgraph._core.devices import choose_device
 from probgraph._core.tensors import add_prefix, take_prefixed, to_device
-from probgraph._core.typing import Array, StrPath, Tensors
+from probgraph._core.typing import Array, StrPath
 from probgraph.data import labels
 from probgraph.data.edges import Edges, check_edges
 from probgraph.data.graph import TemporalGraph
 from probgraph.emissions import Emission
 from probgraph.inference.batch import TiledBatch
+from probgraph.inference.carry import NO_PAST, Carry
+from probgraph.inference.chunking import ChunkedRunner
 from probgraph.inference.embedding import EmbeddingSpec, embed
 from probgraph.inference.stack import Stack
 from probgraph.io.format import Saved, write_saved
@@ -25,39 +26,66 @@ from probgraph.preprocessing.aggregation import Neighbours
 
 
 class Update(NamedTuple):
-    """One step's results, for the nodes in the order they were given."""
+    """One step's results, for the nodes in the order they were given.
 
-    embedding: Array  # [N, D], as a row of `transform`
-    log_likelihood: Array  # [N], as a row of `score_samples`; a pseudo-likelihood under the concurrent context
+    Attributes
+    ----------
+    embedding : array of shape (N, D)
+        As a row of `transform`.
+    log_likelihood : array of shape (N,)
+        As a row of `score_samples`; a pseudo-likelihood under the concurrent context.
+    nodes : Index
+        Their labels.
+    """
+
+    embedding: Array
+    log_likelihood: Array
     nodes: pd.Index
 
 
 @dataclass(eq=False)
 class Stream:
-    """Made by a model's `stream`. It keeps a fixed amount per node it has seen, and nothing per step."""
+    """A fitted model fed one step at a time. It keeps a fixed amount per node it has seen, and nothing per step.
+
+    A model's `stream` makes it.
+
+    Attributes
+    ----------
+    nodes : Index
+        The labels of all nodes seen so far.
+    step : int
+        The number of the next step.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> stream = pg.HMM4G(3, 1).fit(graph[:30]).stream(graph[:30])
+    >>> stream.update(graph.x[30]).log_likelihood.shape
+    (8,)
+    """
 
     _stack: Stack = field(repr=False)
-    _recipe: EmbeddingSpec = field(repr=False)
+    _spec: EmbeddingSpec = field(repr=False)
     _neighbours: Neighbours = field(repr=False)
-    _carry: Tensors = field(repr=False)
-    nodes: pd.Index  # all seen so far
-    step: int  # the number of the next one
+    _carry: Carry = field(repr=False)
+    nodes: pd.Index
+    step: int
 
     @classmethod
-    def begin(
-        cls, stack: Stack, recipe: EmbeddingSpec, device: torch.device, past: Iterable[TiledBatch], nodes: pd.Index
-    ) -> "Stream":
-        """`past` is the runs of one graph, or nothing."""
-        neighbours, carry, step = (
-            Neighbours(check_edges(None, None, 1, 0), 0, stack.preprocessor.use_weights, device),
-            {},
-            0,
-        )
-        for batch in past:
-            embed(stack, batch, recipe._replace(bigrams=False), "last")  # only for the carry that it leaves
+    def _begin(cls, runner: ChunkedRunner, spec: EmbeddingSpec, graph: TemporalGraph | None) -> "Stream":
+        """At the end of `graph`, or with no past."""
+        stack = runner.stack
+        if graph is None:
+            nobody = Neighbours(check_edges(None, None, 1, 0), 0, stack.preprocessor.use_weights, runner.device)
+            return cls(stack, spec, nobody, NO_PAST, pd.Index([]), 0)
+
+        def catch_up(batch: TiledBatch) -> tuple[Stream, Carry]:
+            # The smallest embedding that has the same memory leaves the same carry.
+            _, _, carry = embed(stack, batch, spec._replace(bigrams=False), "last")
             last = batch.graphs[0].last_step()
-            neighbours, carry, step = last.neighbours, batch.after, last.position + 1
-        return cls(stack, recipe, neighbours, carry, labels.storable(nodes), step)
+            return cls(stack, spec, last.neighbours, carry, labels.storable(graph.nodes), last.position + 1), carry
+
+        return runner.last(graph, catch_up)
 
     def update(
         self,
@@ -70,9 +98,23 @@ class Stream:
     ) -> Update:
         """Take one step. After an error the stream is as it was.
 
-        `x` is [N] or [N, F], for the labels `nodes`, which default to all seen so far, in the order of `self.nodes`.
-        A new label joins, and a known one that is left out, or not `present`, is absent. `edges` [2, E] number the
-        rows of `x`; without them the last edges hold.
+        Parameters
+        ----------
+        x : array of shape (N,) or (N, F)
+            The step's values.
+        edges : array of shape (2, E), optional
+            By the rows of `x`. Without them the last edges hold.
+        nodes : sequence of N labels, optional
+            By default all seen so far, in the order of `self.nodes`. A new label joins, and one left out is absent.
+        weights : array of shape (E,), optional
+            Of those edges.
+        present : boolean array of shape (N,), optional
+            Which of the given nodes are there.
+
+        Returns
+        -------
+        Update
+            The step's `embedding` and `log_likelihood`, for the given nodes.
         """
         if nodes is None and len(self.nodes):
             if np.shape(x)[:1] != (len(self.nodes),):
@@ -90,26 +132,19 @@ class Stream:
             times=pd.RangeIndex(self.step, self.step + 1),
         )
         graph, rows = self._among_all_nodes(given)
-        device, n_new = self._neighbours.device, graph.n_nodes - len(self.nodes)
-        neighbours = self._neighbours
+        neighbours, carry, n_new = self._neighbours, self._carry, graph.n_nodes - len(self.nodes)
         if edges is not None or n_new:
             flat = neighbours.edges if edges is None else graph.flat_edges.at(0)
-            neighbours = Neighbours(flat, graph.n_nodes, neighbours.use_weights, device)
-        carry = self._carry
+            neighbours = replace(neighbours, edges=flat, n_nodes=graph.n_nodes)
         if n_new:
-            carry = {
-                name: torch.cat([value, value.new_zeros(n_new, *value.shape[1:])]) for name, value in carry.items()
-            }
-        prepared = self._stack.prepare(graph, device)._replace(neighbours=neighbours, position=self.step)
+            carry = carry.map(lambda value: torch.cat([value, value.new_zeros(n_new, *value.shape[1:])]))
+        prepared = self._stack.prepare(graph, neighbours.device)._replace(neighbours=neighbours, position=self.step)
         batch = self._stack.batch([prepared], carry)
-        (embedding,), top = embed(self._stack, batch, self._recipe)
-        (log_density,) = batch.log_densities(top.log_density)
-        self._neighbours, self._carry, self.nodes, self.step = (
-            neighbours,
-            batch.after,
-            labels.storable(graph.nodes),
-            self.step + 1,
-        )
+        (embedding,), output, carry = embed(self._stack, batch, self._spec)
+        (log_density,) = batch.log_densities(output.log_density)
+
+        self._neighbours, self._carry, self.nodes = neighbours, carry, labels.storable(graph.nodes)
+        self.step += 1
         return Update(embedding.cpu().numpy()[0, rows], log_density.cpu().numpy()[0, rows], given.nodes)
 
     def _among_all_nodes(self, given: TemporalGraph) -> tuple[TemporalGraph, Any]:
@@ -122,14 +157,18 @@ class Stream:
         return given.replace(nodes=names).select_nodes(nodes, add_absent=True), nodes.get_indexer(names)
 
     def save(self, path: StrPath) -> None:
-        """Write the stream, model included, so that `probgraph.load` resumes it."""
+        """Write the stream, model included, so that `probgraph.load` resumes it.
+
+        Parameters
+        ----------
+        path : path
+            The file, which is replaced atomically.
+        """
         description, tensors = describe_stack(self._stack)
-        description |= {"recipe": self._recipe._asdict(), "nodes": labels.to_json(self.nodes), "step": self.step}
+        description |= {"recipe": self._spec._asdict(), "nodes": labels.to_json(self.nodes), "step": self.step}
         edges = {name: torch.tensor(array) for name, array in vars(self._neighbours.edges).items() if array is not None}
-        write_saved(
-            path,
-            Saved("Stream", description, tensors | add_prefix("edges.", edges) | add_prefix("carry.", self._carry)),
-        )
+        tensors |= add_prefix("edges.", edges) | add_prefix("carry.", self._carry.to_tensors())
+        write_saved(path, Saved("Stream", description, tensors))
 
     @classmethod
     def _from_saved(cls, saved: Saved, device: str, emission: Emission | None) -> "Stream":
@@ -140,11 +179,5 @@ class Stream:
         neighbours = Neighbours(
             Edges(edges["pairs"], edges.get("weights"), None), len(nodes), stack.preprocessor.use_weights, place
         )
-        return cls(
-            stack,
-            EmbeddingSpec(**description["recipe"]),
-            neighbours,
-            to_device(take_prefixed("carry.", tensors), place),
-            nodes,
-            description["step"],
-        )
+        carry = Carry.from_tensors(to_device(take_prefixed("carry.", tensors), place))
+        return cls(stack, EmbeddingSpec(**description["recipe"]), neighbours, carry, nodes, description["step"])

@@ -26,7 +26,7 @@ from probgraph.variational.priors import (
     Beliefs,
     EmissionPrior,
     Priors,
-    emission_prior,
+    prior_class,
     transition_posterior,
     transition_priors,
 )
@@ -44,24 +44,53 @@ class VariationalHMM4G(VariationalSettings, HMM4G):
 
     Parameters
     ----------
-    concentration : of the Dirichlet prior, per entry, on transitions and on category probabilities.
-    coupling : how many observations' weight pulls each context's transitions towards the shared ones.
-    prior_variance : the expected variance of a Gaussian state, as a share of the data's.
-    prior_strength : how many observations that expectation is worth.
-    n_steps : gradient steps per layer.
-    batch_size : nodes per step, rounded up to a multiple of 32.
-    learning_rate : the first step size, in posterior standard deviations; it decays.
-    n_draws : draws that results average over. Time grows in proportion.
+    concentration : float
+        Of the Dirichlet prior, per entry, on transitions and on category probabilities.
+    coupling : float
+        How many observations' weight pulls each context's transitions towards the shared ones.
+    prior_variance : float
+        The expected variance of a Gaussian state, as a share of the data's.
+    prior_strength : float
+        How many observations that expectation is worth.
+    n_steps : int
+        Gradient steps per layer.
+    batch_size : int
+        Nodes per step, rounded up to a multiple of 32.
+    learning_rate : float
+        The first step size, in posterior standard deviations; it decays.
+    n_draws : int
+        Draws that results average over. Time grows in proportion.
 
     Attributes
     ----------
-    history_ : per layer, each step's estimate of the ELBO per observed node-step.
+    history_ : list of lists of float
+        Per layer, each step's estimate of the ELBO per observed node-step.
+
+    Examples
+    --------
+    >>> model = pg.VariationalHMM4G(3, 1, n_steps=10).fit(pg.datasets.simulate_outbreak(8, 40))
+    >>> low, high = model.credible_intervals(0.9)["mean"]
+    >>> low.shape
+    (3, 1)
     """
 
     _KIND = "VariationalHMM4G"
 
     def adjust_priors(self, priors: Priors, layer: int) -> Priors:
-        """Override this to fit with other priors; see `LayerModel`."""
+        """Override this to fit with other priors.
+
+        Parameters
+        ----------
+        priors : dict
+            Each sample site's prior; see `LayerModel`.
+        layer : int
+            The depth of the layer about to be fitted.
+
+        Returns
+        -------
+        dict
+            The priors to use, for the same sites.
+        """
         return priors
 
     def _check_settings(self) -> None:
@@ -94,8 +123,14 @@ class VariationalHMM4G(VariationalSettings, HMM4G):
         layer, ascent = fitted.layer, Ascent(self.n_steps, self.batch_size, self.learning_rate)
         beliefs = Beliefs(self.concentration, self.coupling, self.prior_variance, self.prior_strength)
         _, counts, statistics = data.expectations(layer.to(data.device))
-        prior = emission_prior(data.family, beliefs, layer.n_states, {})
+        prior = prior_class(data.family)(data.family, beliefs, layer.n_states, {})
         guide = LayerGuide(transition_posterior(beliefs, counts.cpu()) | prior.learn(layer.emission, statistics.cpu()))
+        with isolated(seeded_generator(0)):
+            if (names := prior.emission(next(_each(guide.sample(1), 1))).keys()) != layer.emission.keys():
+                raise ValueError(
+                    f"{type(data.family).__name__} has the parameters {list(layer.emission)}, but its prior gives "
+                    f"{list(names)}. Set its `prior` to None, or to an EmissionPrior of your own."
+                )
         with isolated(rng):
             model = self._layer_model(prior, layer, data)
             history = ascend(model, guide, ascent, rng, lambda note: report(layer.depth, note))
@@ -103,10 +138,7 @@ class VariationalHMM4G(VariationalSettings, HMM4G):
             draws = list(_draws(posterior, prior, layer.depth, self.n_draws))
             sites = LayerGuide({site: factor for site, factor in posterior.items() if "transition" not in site})
             emissions = [prior.emission(values) for values in _each(sites.sample(_MEAN_DRAWS), _MEAN_DRAWS)]
-        mean = {
-            name: value if name in data.family.stateless else torch.stack([item[name] for item in emissions]).mean(0)
-            for name, value in emissions[0].items()
-        }
+        mean = data.family.merge_states(emissions, lambda values: torch.stack(values).mean(0))
         counts = posterior["transition"]["concentration"]
         record = add_prefix("constants.", prior.constants)
         for site, factor in posterior.items():
@@ -121,36 +153,85 @@ class VariationalHMM4G(VariationalSettings, HMM4G):
         for name, value in take_prefixed("sites.", top.posterior).items():
             site, key = name.split(".")
             posterior.setdefault(site, {})[key] = value
-        prior = emission_prior(
-            stack.preprocessor.family, beliefs, top.n_states, take_prefixed("constants.", top.posterior)
-        )
+        family, has_sites = stack.preprocessor.family, any("transition" not in site for site in posterior)
+        kind = prior_class(family) if has_sites else EmissionPrior
+        prior = kind(family, beliefs, top.n_states, take_prefixed("constants.", top.posterior))
         return top, prior, posterior
 
     def pyro_layer(self, graphs: Graphs, layer: int = -1) -> tuple[LayerModel, LayerGuide]:
-        """A layer's Pyro model on `graphs`, given the fitted layers below it, and a copy of its fitted guide."""
+        """Take one layer out, to use it with Pyro directly.
+
+        Parameters
+        ----------
+        graphs : TemporalGraph or list of them
+            The data.
+        layer : int
+            The layer that answers; -1 is the last.
+
+        Returns
+        -------
+        LayerModel, LayerGuide
+            The layer's model on `graphs`, given the fitted layers below it; and a copy of its fitted guide.
+        """
         (top, prior, posterior), batch = self._posterior(layer), self._batch(graphs)
-        data = LayerData.of(batch, top.depth, top.n_states, self._up_to(layer).context(batch))
+        context, _ = self._up_to(layer).top_context(batch)
+        data = LayerData.of(batch, top.depth, top.n_states, context)
         return self._layer_model(prior, top, data), LayerGuide(posterior)
 
     def posterior_draws(self, n_draws: int = 1000, layer: int = -1, random_state: int | None = 0) -> dict[str, Array]:
-        """A layer's `initial`, `transition` and emission parameters, each [n_draws, ...], in the units of the data."""
+        """Draw a layer's parameters from their posterior.
+
+        Parameters
+        ----------
+        n_draws : int
+            How many.
+        layer : int
+            The layer that answers; -1 is the last.
+        random_state : int or None
+            Seed of the draws; None takes a fresh one.
+
+        Returns
+        -------
+        dict of arrays of shape (n_draws, ...)
+            `initial`, `transition` and the emission's parameters, in the units of the data. Those that have no prior
+            have no posterior, and are left out.
+        """
         top, prior, posterior = self._posterior(layer)
         with isolated(seeded_generator(random_state)):
             draws = _draws(posterior, prior, top.depth, check_integer("n_draws", n_draws, 1))
             named = [self._parameters(draw) for draw in draws]
-        return {
-            name: np.stack([draw[name] for draw in named]) for name in named[0] if name not in prior.family.stateless
-        }
+        fixed = prior.family.stateless if prior.priors() else self._emission(top)
+        return _Sampled({name: np.stack([draw[name] for draw in named]) for name in named[0] if name not in fixed})
 
     def credible_intervals(self, level: float = 0.9, layer: int = -1) -> dict[str, Array]:
-        """For each parameter of `posterior_draws`, the ends [2, ...] of its central interval."""
-        tail = (1 - check_number("level", level, 0, 1)) / 2
-        return {
-            name: np.quantile(draws, [tail, 1 - tail], 0) for name, draws in self.posterior_draws(layer=layer).items()
-        }
+        """Central intervals of the posterior.
+
+        Parameters
+        ----------
+        level : float
+            The probability inside each.
+        layer : int
+            The layer that answers; -1 is the last.
+
+        Returns
+        -------
+        dict of arrays of shape (2, ...)
+            The lower and upper ends, for each parameter of `posterior_draws`.
+        """
+        tail, draws = (1 - check_number("level", level, 0, 1)) / 2, self.posterior_draws(layer=layer)
+        return _Sampled({name: np.quantile(values, [tail, 1 - tail], 0) for name, values in draws.items()})
+
+
+class _Sampled(dict[str, Array]):
+    def __missing__(self, name: str) -> Array:
+        raise KeyError(
+            f"Only {', '.join(self)} have a posterior, not {name}. The parameters of an emission of your own have one "
+            "only if it names a `prior`."
+        )
 
 
 def _each(sites: Tensors, n_draws: int) -> Iterator[Tensors]:
+    """The sites' values, one draw at a time."""
     return ({site: values[draw] for site, values in sites.items()} for draw in range(n_draws))
 
 

@@ -20,14 +20,12 @@ class _ForwardBackward(torch.autograd.Function):
     """The gradient of a log-likelihood is that of the expected complete one, which an E-step sums."""
 
     @staticmethod
-    def forward(
-        ctx: Any, log_transition: Tensor, table: Tensor, chains: Chains, observations: EvidenceSource
-    ) -> Tensor:
+    def forward(ctx: Any, log_transition: Tensor, table: Tensor, chains: Chains, source: EvidenceSource) -> Tensor:
         transition, table = log_transition.detach().exp().clamp_(min=LEAST_PROBABILITY), table.detach()
         expected = kernels.forward_backward(
-            chains, transition, observations.as_evidence(table), keep_smoothed=observations.needs_smoothed
+            chains, transition, source.as_evidence(table), keep_smoothed=source.needs_smoothed
         )
-        ctx.save_for_backward(expected.counts, observations.gradient(table, expected))
+        ctx.save_for_backward(expected.counts, source.gradient(table, expected))
         return expected.log_likelihood
 
     @staticmethod
@@ -41,7 +39,7 @@ class Likelihood:
     """Of one layer on fixed data and contexts, in the units of the data."""
 
     def __init__(self, data: LayerData) -> None:
-        ((self._chains, self._observations),) = data.parts()
+        ((self._chains, self._source),) = data.parts()
         self._log_jacobian, self._device, self.n_observed = data.log_jacobian, data.device, data.n_observed
         self.n_groups = len(self._chains.carried)  # of up to 32 nodes, which the kernels run side by side
 
@@ -56,10 +54,10 @@ class Likelihood:
         `log_transition` is [slots, C + 1, C], with the initial distribution in row C. `emission` holds the family's
         parameters, for standardised values.
         """
-        chains, observations, scale = self._chains, self._observations, 1.0
+        chains, source, scale = self._chains, self._source, 1.0
         if minibatch is not None:
             chains, rows = chains.of_tiles(minibatch.to(self._device))
-            observations, scale = observations.of_rows(rows), self.n_groups / len(minibatch)
-        table = observations.table(to_device(emission, self._device), log_transition.shape[2])
-        total = _ForwardBackward.apply(log_transition.to(self._device), table, chains, observations)
+            source, scale = source.of_rows(rows), self.n_groups / len(minibatch)
+        table = source.table(to_device(emission, self._device), log_transition.shape[2])
+        total = _ForwardBackward.apply(log_transition.to(self._device), table, chains, source)
         return scale * total.to(log_transition.device) + self._log_jacobian

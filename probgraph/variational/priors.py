@@ -9,13 +9,9 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from probgraph._core.typing import Tensors
+from probgraph._core.validation import check_choice
 from probgraph.emissions import Emission
-from probgraph.emissions.autoregressive import Autoregressive, residual_squares
-from probgraph.emissions.bernoulli import Bernoulli
-from probgraph.emissions.categorical import Categorical
-from probgraph.emissions.full_gaussian import FullGaussian
-from probgraph.emissions.gaussian import Gaussian
-from probgraph.emissions.poisson import Poisson
+from probgraph.emissions.autoregressive import moment_matrices, residual_squares
 from probgraph.variational.guide import Posterior
 
 # For each sample site, in order: a distribution, or a function from the earlier sites' values to one.
@@ -54,20 +50,35 @@ def transition_posterior(beliefs: Beliefs, counts: Tensor) -> Posterior:
 
 
 class EmissionPrior:
-    """As it stands, for a family of the user's own: its parameters stay at EM's estimate.
+    """A prior on an emission family's parameters. Subclass it, and name the subclass as the family's `prior`.
 
-    `constants` are what the prior takes from the data, and any parameters that are not sampled.
+    As it stands it has no sample sites, and the parameters stay at EM's estimate.
+
+    Parameters
+    ----------
+    family : Emission
+        The family that names this class.
+    beliefs : Beliefs
+        The estimator's `concentration`, `coupling`, `prior_variance` and `prior_strength`.
+    n_states : int
+        Of the layer.
+    constants : dict of tensors
+        What the prior takes from the data, and any parameters that are not sampled. They are saved with the model.
     """
 
     def __init__(self, family: Any, beliefs: Beliefs, n_states: int, constants: Tensors) -> None:
         self.family, self.beliefs, self.n_states, self.constants = family, beliefs, n_states, constants
 
     def learn(self, parameters: Tensors, statistics: Tensor) -> Posterior:
-        """Set the constants, and give the guide's start."""
+        """Set the constants from EM's parameters and statistics, and give each site's starting posterior.
+
+        That is {"concentration"} for a Dirichlet, or {"shape", "rate"} for a Gamma.
+        """
         self.constants = parameters
         return {}
 
     def priors(self) -> Priors:
+        """Each site's Pyro distribution, or a function from the earlier sites' values to one."""
         return {}
 
     def emission(self, sites: Tensors) -> Tensors:
@@ -91,6 +102,8 @@ class GammaPrior(EmissionPrior):
 
 
 class BetaPrior(EmissionPrior):
+    """Written as a Dirichlet over 0 and 1."""
+
     def learn(self, parameters: Tensors, statistics: Tensor) -> Posterior:
         mass, ones = statistics
         self.constants = {"concentration": mass.new_full((*mass.shape, 2), self.beliefs.concentration)}
@@ -105,6 +118,8 @@ class BetaPrior(EmissionPrior):
 
 
 class DirichletPrior(EmissionPrior):
+    """A site per feature, since features differ in their number of categories."""
+
     def _sizes(self) -> dict[str, int]:
         sizes = self.constants["categories"].isfinite().sum(1).tolist()
         return {f"probability_{feature}": size for feature, size in enumerate(sizes)}
@@ -141,7 +156,12 @@ class NormalGammaPrior(EmissionPrior):
         shape = torch.full_like(mass[0], self.beliefs.prior_strength / 2)
         # At the expected variance, a state's mean is as spread out as the data.
         weight = torch.full_like(moments[0, :, 0, 1:], self.beliefs.prior_variance)
-        return {"shape": shape, "rate": shape * self.beliefs.prior_variance, "centre": 0 * weight, "weight": weight}
+        return {
+            "shape": shape,
+            "rate": shape * self.beliefs.prior_variance,
+            "centre": torch.zeros_like(weight),
+            "weight": weight,
+        }
 
     def learn(self, parameters: Tensors, statistics: Tensor) -> Posterior:
         mass, moments = self._regressions(parameters, statistics)
@@ -208,7 +228,7 @@ class AutoregressionPrior(NormalGammaPrior):
     """The coefficients have EM's prior, and variances are relative to that around the shared regression."""
 
     def _regressions(self, parameters: Tensors, statistics: Tensor) -> tuple[Tensor, Tensor]:
-        return statistics[..., 0], self.family.moments(statistics)
+        return statistics[..., 0], moment_matrices(statistics)
 
     def _constants(self, parameters: Tensors, mass: Tensor, moments: Tensor) -> Tensors:
         known = super()._constants(parameters, mass, moments)
@@ -233,15 +253,19 @@ class AutoregressionPrior(NormalGammaPrior):
         }
 
 
-_BY_FAMILY: dict[type[Emission], type[EmissionPrior]] = {
-    Gaussian: NormalGammaPrior,
-    FullGaussian: NormalWishartPrior,
-    Autoregressive: AutoregressionPrior,
-    Poisson: GammaPrior,
-    Bernoulli: BetaPrior,
-    Categorical: DirichletPrior,
+_BY_NAME: dict[str, type[EmissionPrior]] = {
+    "normal_gamma": NormalGammaPrior,
+    "normal_wishart": NormalWishartPrior,
+    "autoregression": AutoregressionPrior,
+    "gamma": GammaPrior,
+    "beta": BetaPrior,
+    "dirichlet": DirichletPrior,
 }
 
 
-def emission_prior(family: Emission, beliefs: Beliefs, n_states: int, constants: Tensors) -> EmissionPrior:
-    return _BY_FAMILY.get(type(family), EmissionPrior)(family, beliefs, n_states, constants)
+def prior_class(family: Emission) -> type[EmissionPrior]:
+    """The one that the family asks for."""
+    if isinstance(family.prior, type) and issubclass(family.prior, EmissionPrior):
+        return family.prior
+    name = check_choice(f"{type(family).__name__}.prior", family.prior, (*_BY_NAME, None))
+    return _BY_NAME.get(name, EmissionPrior)

@@ -74,7 +74,7 @@ def regressors(model, graph):
         return past[-int(words[2])] if int(words[2]) <= step else average(z[:step], 0.95)
 
     stretch = np.ones_like(z)
-    stretch[0] = model._stack.preprocessor.past.first_stretch
+    stretch[0] = model._stack.preprocessor.regressors.parts[0].first_stretch
     return np.array([np.stack([column(t, name) for name in model.regressors_], 2) for t in range(len(z))]), stretch
 
 

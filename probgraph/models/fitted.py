@@ -1,0 +1,114 @@
+"""What every estimator with a fitted stack has: its parameters, its file, and a way to run it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+import torch
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import NotFittedError
+
+from probgraph._core.devices import choose_device
+from probgraph._core.typing import Array, StrPath
+from probgraph._core.validation import check_integer
+from probgraph.data.graph_lists import Graphs, as_graph_list
+from probgraph.inference.batch import TiledBatch
+from probgraph.inference.chunking import ChunkedRunner
+from probgraph.inference.layer import Layer
+from probgraph.inference.stack import Stack
+from probgraph.io.format import Saved, write_saved
+
+
+class StackEstimator(BaseEstimator):
+    """Subclasses fit `_stack`, and say how it is saved."""
+
+    _stack: Stack
+    _fitted_with: dict[str, Any]  # the settings at the time of the fit
+    embedding: str
+    memory: Sequence[float]
+    device: str
+    max_gigabytes: float | None
+
+    def __init_subclass__(cls) -> None:
+        """scikit-learn would add a `set_fit_request` and the like for each method, taking `graphs` for metadata."""
+
+    def save(self, path: StrPath) -> None:
+        """Write the fitted model as one safetensors file, which `probgraph.load` opens.
+
+        Parameters
+        ----------
+        path : path
+            The file, which is replaced atomically.
+        """
+        write_saved(path, self._to_saved())
+
+    @property
+    def features_(self) -> pd.Index:
+        """The features' labels, in the order of every result."""
+        return self._up_to().preprocessor.features
+
+    @property
+    def initial_(self) -> list[Array]:
+        """Per layer, [J, C]: P(first state | context slot). J is 1 at layer 0, then C + 1."""
+        return [self._parameters(layer)["initial"] for layer in self._up_to().layers]
+
+    @property
+    def transition_(self) -> list[Array]:
+        """Per layer, [J, C, C]: P(state | context slot, previous state). The last slot is "no neighbour"."""
+        return [self._parameters(layer)["transition"] for layer in self._up_to().layers]
+
+    @property
+    def emission_(self) -> list[dict[str, Array]]:
+        """Per layer, the emission parameters by name. With scale="node", they are those of an unseen node."""
+        return [self._emission(layer) for layer in self._up_to().layers]
+
+    @property
+    def regressors_(self) -> list[str]:
+        """What an autoregressive emission's `coefficients` multiply, in order, all standardised."""
+        regressors = self._up_to().preprocessor.regressors
+        return regressors.names if regressors else []
+
+    def _up_to(self, layer: int = -1) -> Stack:
+        """The fitted stack, with that layer on top."""
+        if not hasattr(self, "_stack"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet: call fit first.")
+        n_layers = len(self._stack.layers)
+        return self._stack.up_to(check_integer("layer", layer, -n_layers, n_layers - 1) % n_layers)
+
+    def _density(self, method: str, layer: int) -> Stack:
+        """`_up_to`, for a method that needs the model to be a normalised density."""
+        stack = self._up_to(layer)
+        if not stack.context.lagged:
+            raise ValueError(
+                f"{method} needs context='lagged'. With the concurrent context a node's value comes back to it through "
+                "its neighbours, so the model is not a normalised density; it has only pseudo_log_likelihood."
+            )
+        return stack
+
+    def _device(self) -> torch.device:
+        return choose_device(self.device, self._up_to().preprocessor.dtype)
+
+    def _runner(self, width: int = 0) -> ChunkedRunner:
+        """Within the memory allowed, for results of `width` values per node-step."""
+        return ChunkedRunner.within(self.max_gigabytes, self._up_to(), self._device(), width)
+
+    def _batch(self, graphs: Graphs) -> TiledBatch:
+        """For the methods that need all steps at once."""
+        return self._runner().whole(as_graph_list(graphs))
+
+    def _emission(self, layer: Layer) -> dict[str, Array]:
+        family, scaling = self._stack.preprocessor.family, self._stack.preprocessor.scaling
+        described = family.describe(layer.emission, scaling.centre[-1], scaling.spread[-1])
+        return {name: value.numpy().copy() for name, value in described.items()}
+
+    def _parameters(self, layer: Layer) -> dict[str, Array]:
+        rows = layer.transition.numpy().copy()
+        return {"initial": rows[:, -1], "transition": rows[:, :-1]} | self._emission(layer)
+
+    def _saved_settings(self) -> dict[str, Any]:
+        """Those of the fit, but for the ones that apply afterwards."""
+        self._up_to()
+        return self._fitted_with | {"embedding": self.embedding, "memory": self.memory, "device": "auto"}
+
+    def _to_saved(self) -> Saved:
+        raise NotImplementedError

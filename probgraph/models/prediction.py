@@ -1,0 +1,216 @@
+"""The estimators' methods about values not seen: forecasts, gaps, simulations and streams."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from probgraph._core.memory import require_memory
+from probgraph._core.validation import check_integer, check_quantiles
+from probgraph.data.graph import TemporalGraph
+from probgraph.data.graph_lists import (
+    Graphs,
+    PerGraph,
+    as_graph_list,
+    in_kind,
+    one_or_list,
+    require_unsharded,
+    to_numpy_like,
+)
+from probgraph.inference.batch import TiledBatch
+from probgraph.inference.carry import Carry
+from probgraph.inference.embedding import EmbeddingSpec
+from probgraph.inference.predictive import Mixture
+from probgraph.inference.stack import Stack
+from probgraph.models.fitted import StackEstimator
+from probgraph.tasks import forecasting
+from probgraph.tasks.forecasting import Forecast, Origin
+from probgraph.tasks.imputation import impute
+from probgraph.tasks.streaming import Stream
+
+_BYTES_PER_DRAW = 16  # a float64, standardised and then in the user's units
+
+
+class PredictionMethods(StackEstimator):
+    """Part of `BaseHMM4G`."""
+
+    @in_kind
+    def forecast(
+        self,
+        graphs: Graphs,
+        horizon: int = 1,
+        *,
+        edges: Any = None,
+        weights: Any = None,
+        n_samples: int = 200,
+        random_state: int | None = 0,
+        layer: int = -1,
+    ) -> Forecast | list[Forecast]:
+        """Forecast the steps after the graph's last.
+
+        A node absent at the last step sends nothing, and is forecast as if it returned.
+
+        Parameters
+        ----------
+        graphs : TemporalGraph or list of them
+            A list gives a list of results.
+        horizon : int
+            How many steps ahead.
+        edges, weights : as for `TemporalGraph`, optional
+            Those of the future steps. By default the last ones hold.
+        n_samples : int
+            How many joint paths to draw.
+        random_state : int or None
+            Seed of the draws; None takes a fresh one.
+        layer : int
+            The layer that answers; -1 is the last.
+
+        Returns
+        -------
+        Forecast
+            Its `mean`, `quantile(q)`, `samples` and `to_frame()`.
+        """
+        stack, results = self._density("forecast", layer), []
+        n_draws = check_integer("horizon", horizon, 1) * check_integer("n_samples", n_samples, 1)
+        for graph in require_unsharded(graphs, "forecast"):
+            require_memory(
+                _BYTES_PER_DRAW * n_draws * graph.x[0].size, "These paths", "Lower n_samples or the horizon."
+            )
+            origin = self._runner().last(graph, partial(Origin.after, stack))
+            results.append(forecasting.forecast(stack, origin, graph, horizon, edges, weights, n_samples, random_state))
+        return one_or_list(graphs, results)
+
+    @in_kind
+    def predict(self, graphs: Graphs, layer: int = -1) -> PerGraph:
+        """Forecast one step ahead, from every step.
+
+        Parameters
+        ----------
+        graphs : TemporalGraph or list of them
+            A list gives a list of results.
+        layer : int
+            The layer that answers; -1 is the last.
+
+        Returns
+        -------
+        array of shape (T, N, F)
+            Row t is the mean of x[t + 1] given the steps up to t, should the node be present then.
+        """
+        return to_numpy_like(graphs, self._predicted(self._density("predict", layer), graphs, Mixture.mean))
+
+    @in_kind
+    def predict_quantile(self, graphs: Graphs, q: float | Sequence[float], layer: int = -1) -> PerGraph:
+        """Exact quantiles one step ahead, from every step.
+
+        Parameters
+        ----------
+        graphs : TemporalGraph or list of them
+            A list gives a list of results.
+        q : float or list of float
+            Levels strictly between 0 and 1.
+        layer : int
+            The layer that answers; -1 is the last.
+
+        Returns
+        -------
+        array of shape (T, N, F), or (Q, T, N, F) for a list
+            Row t is about x[t + 1], as in `predict`.
+        """
+        levels, stack = check_quantiles(q), self._density("predict_quantile", layer)
+        by_level = [self._predicted(stack, graphs, partial(Mixture.quantile, level=level)) for level in levels]
+        by_graph = zip(*by_level, strict=True)
+        return to_numpy_like(graphs, (torch.stack(rows) if np.ndim(q) else rows[0] for rows in by_graph))
+
+    @in_kind
+    def impute(self, graphs: Graphs, layer: int = -1) -> PerGraph:
+        """Estimate the missing values of present nodes. This sees the future.
+
+        The estimate is the smoothed mean, corrected by a regression on nearby steps and on neighbours at the same
+        step, which is learned from the graph's own observed values. A category is the likeliest one.
+
+        Parameters
+        ----------
+        graphs : TemporalGraph or list of them
+            A list gives a list of results.
+        layer : int
+            The layer that answers; -1 is the last.
+
+        Returns
+        -------
+        array of shape (T, N, F)
+            `x`, with its gaps filled.
+        """
+        stack, results = self._up_to(layer), []
+        for graph in require_unsharded(graphs, "impute"):
+            x, prepared = graph.with_features(self.features_).x, stack.prepare(graph, self._device())
+            gaps = np.isnan(x) & graph.present[..., None]
+            results.append(np.where(gaps, impute(stack, prepared).cpu().numpy(), x) if gaps.any() else x.copy())
+        return one_or_list(graphs, results)
+
+    def sample(
+        self,
+        edges: Any,
+        n_nodes: int,
+        n_steps: int,
+        random_state: int | None = 0,
+        *,
+        weights: Any = None,
+        nodes: Any = None,
+        layer: int = -1,
+    ) -> TemporalGraph:
+        """Draw new values on the given edges, starting with no past.
+
+        Parameters
+        ----------
+        edges : array of shape (2, E), or a list of them
+            As for `TemporalGraph`.
+        n_nodes, n_steps : int
+            The size of the new graph.
+        random_state : int or None
+            Seed of the draws; None takes a fresh one.
+        weights : array of shape (E,), or a list of them, optional
+            Of those edges.
+        nodes : sequence, optional
+            The nodes' labels. With scale="node", they select the scales.
+        layer : int
+            The layer that answers; -1 is the last.
+
+        Returns
+        -------
+        TemporalGraph
+            The drawn values, in the units of the data.
+        """
+        stack = self._density("sample", layer)
+        labels = TemporalGraph(np.zeros((1, check_integer("n_nodes", n_nodes, 1))), nodes=nodes).nodes
+        check_integer("n_steps", n_steps, 1)
+        return forecasting.simulate(stack, edges, weights, labels, n_steps, random_state, self._device())
+
+    def stream(self, graph: TemporalGraph | None = None) -> Stream:
+        """Go on one step at a time, at a constant cost per step.
+
+        Parameters
+        ----------
+        graph : TemporalGraph, optional
+            The past. Without it, the stream starts from nothing.
+
+        Returns
+        -------
+        Stream
+            Its `update` gives the rows that `transform` and `score_samples` would.
+        """
+        if graph is not None:
+            require_unsharded(graph, "stream")
+        return Stream._begin(self._runner(), EmbeddingSpec.of(self.embedding, self.memory), graph)
+
+    def _predicted(self, stack: Stack, graphs: Graphs, summary: Callable[[Mixture], Tensor]) -> list[Tensor]:
+        """Per graph, that summary [T, N, F] of each step's forecast of the next, in the units of the data."""
+
+        def summarised(batch: TiledBatch) -> tuple[list[Tensor], Carry]:
+            mixtures, carry = stack.predict(batch)
+            pairs = zip(batch.graphs, mixtures, strict=True)
+            return [graph.in_user_units(summary(mixture)) for graph, mixture in pairs], carry
+
+        return self._runner().over_time(as_graph_list(graphs), summarised)
