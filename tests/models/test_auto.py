@@ -8,7 +8,7 @@ from sklearn.base import clone
 
 import probgraph as pg
 from probgraph.preprocessing.seasonality import strongest_period
-from tests.oracles.models import random_graph, replaced
+from tests.oracles.models import random_graph
 
 
 def noise(*shape):
@@ -58,15 +58,19 @@ def test_it_refits_on_everything_shows_its_trials_and_survives_saving(tmp_path):
     assert_array_equal(loaded.forecast(graph, 2).samples, model.forecast(graph, 2).samples)
 
 
-def test_neither_the_test_period_nor_units_change_the_choice():
-    graph = random_graph(80, ragged=False)
-    spoiled = replaced(graph, x=graph.x * np.where(np.arange(80) < 60, 1, 100)[:, None, None])
-    rescaled = replaced(graph, x=graph.x * [1024, 1])
-    first, *others = (
-        pg.AutoHMM4G().fit(item[:60]).trials_.drop(columns="seconds") for item in (graph, spoiled, rescaled)
-    )
-    for other in others:
-        pd.testing.assert_frame_equal(first, other)
+def test_units_do_not_change_the_choice():
+    graph = random_graph(60, ragged=False)
+    first, second = (pg.AutoHMM4G().fit(item).trials_ for item in (graph, graph.replace(x=graph.x * [1024, 1])))
+    pd.testing.assert_frame_equal(first.drop(columns="seconds"), second.drop(columns="seconds"))
+
+
+def test_a_trial_learns_nothing_from_the_steps_that_it_is_scored_on():
+    graph = random_graph(60, n_features=1, ragged=False)
+    graph = graph.replace(x=graph.x + 20 * (np.arange(60) >= 48)[:, None, None])  # a leak would show in the score
+    trial = pg.AutoHMM4G().fit(graph).trials_.iloc[0]
+    settings = {name: trial[name] for name in ("n_states", "n_layers", "lags", "shrinkage")}
+    by_hand = pg.HMM4G(**settings, max_iter=30).fit(graph[:48]).crps(graph, start=48)
+    assert trial["crps"] == pytest.approx(by_hand / graph.x[:48].std())
 
 
 @pytest.mark.parametrize(

@@ -229,7 +229,7 @@ def test_the_test_period_does_not_leak_into_scaling():
 
 def test_a_seed_gives_identical_results_in_another_process():
     code = """
-import hashlib, random, numpy, torch, oracle, probgraph
+import hashlib, random, numpy, torch, probgraph, tests.oracles.models as oracle
 random.seed(5), numpy.random.seed(5), torch.manual_seed(5)
 print(hashlib.sha256(probgraph.HMM4G(device="cpu").fit_transform(oracle.random_graph(60, 200))).hexdigest())
 """

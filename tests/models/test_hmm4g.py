@@ -12,6 +12,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import probgraph as pg
 from probgraph.datasets.outbreak import simulate_outbreak
@@ -332,3 +334,10 @@ def test_progress_goes_to_standard_error_when_asked(capsys):
     assert not out
     assert "layer 1" in err
     assert "3/3" in err
+
+
+def test_it_scores_and_transforms_in_a_pipeline():
+    graph, double = random_graph(), FunctionTransformer(lambda graph: graph.replace(x=2 * graph.x))
+    pipeline, alone = make_pipeline(double, pg.HMM4G(2, 2)).fit(graph), pg.HMM4G(2, 2).fit(double.transform(graph))
+    assert pipeline.score(graph) == alone.score(double.transform(graph))
+    assert_array_equal(pipeline.transform(graph), alone.transform(double.transform(graph)))
