@@ -38,7 +38,7 @@ class TemporalGraph:
         Finite and not negative.
     y : array of shape (T, N) or (T, N, K), optional
         What row t should predict, where that is not a later `x`. Unsupervised models never read it.
-    present : boolean array of shape (T, N), optional
+    present : bool array of shape (T, N), optional
         An absent node keeps its state and sends nothing, and its `x` is ignored.
     nodes, times, features : sequence, optional
         Distinct labels, one per position. The default is 0, 1, 2, ...
@@ -260,7 +260,7 @@ class TemporalGraph:
 
         Parameters
         ----------
-        nodes : labels, boolean mask of shape (N,), or slice of positions
+        nodes : labels, bool mask of shape (N,), or slice of positions
             Which to keep. A slice shares this graph's memory.
         add_absent : bool
             Whether an unknown label becomes a node that is never present. Otherwise it is an error.

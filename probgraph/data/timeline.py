@@ -112,7 +112,9 @@ def _reading(times: pd.Index) -> tuple[str, Array]:
     if isinstance(times, pd.PeriodIndex):
         times = times.to_timestamp()
     if isinstance(times, pd.DatetimeIndex):
-        return "dates", times.values.astype("datetime64[us]").astype(np.int64) / 1e6
+        return "dates", (times.tz_convert(None) if times.tz else times).to_numpy("datetime64[us]").astype(
+            np.int64
+        ) / 1e6
     return ("numbers", times.to_numpy(float)) if times.dtype.kind in "iuf" else ("labels", np.arange(len(times)))
 
 

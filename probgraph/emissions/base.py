@@ -74,34 +74,150 @@ class Emission(ABC):
 
     @abstractmethod
     def start(self, sample: Tensor, n_states: int, rng: np.random.Generator) -> Tensors:
-        """Parameters to begin EM from. `sample` is some rows of the training `x`, on the CPU."""
+        """Choose parameters to begin EM from.
+
+        Parameters
+        ----------
+        sample : tensor of shape (M, F)
+            Some rows of the training values, on the CPU.
+        n_states : int
+            C.
+        rng : numpy.random.Generator
+            The only source of randomness to use.
+
+        Returns
+        -------
+        dict of tensors
+            In float64, with the states on the first axis of all but the `stateless`.
+        """
 
     @abstractmethod
     def log_density(self, parameters: Tensors, x: Tensor, **inputs: Tensor) -> Tensor:
-        """[M, C, F]: log p(feature | state, earlier features). Entries of missing values are ignored."""
+        """Evaluate each state's density.
+
+        Parameters
+        ----------
+        parameters : dict of tensors
+            As `start` or `update` gave them.
+        x : tensor of shape (M, F)
+            Values, with NaN where missing.
+        **inputs : tensors
+            See the class.
+
+        Returns
+        -------
+        tensor of shape (M, C, F)
+            The log of p(feature | state, earlier features). Entries of missing values are ignored.
+        """
 
     @abstractmethod
     def statistics(self, parameters: Tensors, x: Tensor, weights: Tensor, **inputs: Tensor) -> Tensor:
-        """What `update` needs, as a sum over rows; `weights` [M, C] is each row's share in each state."""
+        """Sum what `update` needs over the rows, so that blocks and ranks can add theirs.
+
+        Parameters
+        ----------
+        parameters : dict of tensors
+            As `start` or `update` gave them.
+        x : tensor of shape (M, F)
+            Values, with NaN where missing.
+        weights : tensor of shape (M, C)
+            Each row's share in each state.
+        **inputs : tensors
+            See the class.
+
+        Returns
+        -------
+        tensor
+            Of any one shape.
+        """
 
     @abstractmethod
     def update(self, parameters: Tensors, statistics: Tensor) -> Tensors:
-        """The M-step: the parameters that are best for these statistics."""
+        """Take the M-step.
+
+        Parameters
+        ----------
+        parameters : dict of tensors
+            As `start` or `update` gave them.
+        statistics : tensor
+            The sum of `statistics` over all rows.
+
+        Returns
+        -------
+        dict of tensors
+            The parameters that are best for these statistics.
+        """
 
     def mean(self, parameters: Tensors, **inputs: Tensor) -> Tensor:
-        """[C, F], or [M, C, F] with inputs: each state's expected values."""
+        """Give each state's expected values.
+
+        Parameters
+        ----------
+        parameters : dict of tensors
+            As `start` or `update` gave them.
+        **inputs : tensors
+            See the class.
+
+        Returns
+        -------
+        tensor of shape (C, F), or (M, C, F) with inputs
+            The means.
+        """
         raise self._undefined("mean", "to predict, forecast or impute")
 
     def cdf(self, parameters: Tensors, x: Tensor, **inputs: Tensor) -> Tensor:
-        """[M, C, F]: P(feature <= x | state)."""
+        """Evaluate each state's distribution function.
+
+        Parameters
+        ----------
+        parameters : dict of tensors
+            As `start` or `update` gave them.
+        x : tensor of shape (M, F)
+            Values, with NaN where missing.
+        **inputs : tensors
+            See the class.
+
+        Returns
+        -------
+        tensor of shape (M, C, F)
+            P(feature <= x | state).
+        """
         raise self._undefined("cdf", "for quantiles and anomalies")
 
     def sample(self, parameters: Tensors, states: Tensor, generator: torch.Generator, **inputs: Tensor) -> Tensor:
-        """[M, F]: one draw for each of `states` [M]."""
+        """Draw from the given states.
+
+        Parameters
+        ----------
+        parameters : dict of tensors
+            As `start` or `update` gave them.
+        states : integer tensor of shape (M,)
+            Each row's state.
+        generator : torch.Generator
+            The only source of randomness to use.
+        **inputs : tensors
+            See the class.
+
+        Returns
+        -------
+        tensor of shape (M, F)
+            One draw per row.
+        """
         raise self._undefined("sample", "to sample or forecast")
 
     def with_regressors(self, names: Sequence[str]) -> "Emission":
-        """This family, set up for inputs whose `regressors` have these names. The first is the constant 1."""
+        """Agree to take lags and seasons.
+
+        Parameters
+        ----------
+        names : list of str
+            Of the P regressors. The first is the constant 1.
+
+        Returns
+        -------
+        Emission
+            This family, set up for inputs with these regressors.
+        """
         raise ValueError(
             f"lags and season need emission='gaussian', or a family that defines with_regressors(), which "
             f"{type(self).__name__} does not."

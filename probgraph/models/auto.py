@@ -20,7 +20,7 @@ _FINAL_ITERATIONS = 80
 
 
 @dataclass(eq=False, repr=False)
-class AutoHMM4G(AutoSettings, BaseHMM4G):
+class AutoHMM4G(BaseHMM4G, AutoSettings):
     """An HMM4G that chooses its states, depth, lags, season, scaling and emission, then refits on all the data.
 
     Settings are compared by the CRPS of one-step forecasts of the tail of the training data, because a density

@@ -37,7 +37,7 @@ _NOT_IN_THE_FIT = ("embedding", "memory", "device", "max_gigabytes", "verbose")
 
 
 @dataclass(eq=False, repr=False)
-class HMM4G(HMM4GSettings, BaseHMM4G):
+class HMM4G(BaseHMM4G, HMM4GSettings):
     """A stack of input-output hidden Markov models on a temporal graph, fitted without labels.
 
     Layer 0 is an HMM that all nodes share. Each later layer lets the neighbours' states in the layer below steer its

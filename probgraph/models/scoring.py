@@ -56,7 +56,7 @@ class ScoringMethods(StackEstimator):
         Returns
         -------
         array of shape (T, N)
-            log p(x[t, u] | all earlier steps); NaN where nothing was observed.
+            Each is log p(x[t, u] | all earlier steps); NaN where nothing was observed.
         """
         return self._log_densities(self._density("score_samples", layer), graphs)
 
@@ -161,7 +161,7 @@ class ScoringMethods(StackEstimator):
         Returns
         -------
         array of shape (T, N)
-            log p(x[t, u] | the node's own past and contexts); NaN where nothing was observed.
+            Each is log p(x[t, u] | the node's own past and contexts); NaN where nothing was observed.
         """
         return self._log_densities(self._up_to(layer), graphs)
 
@@ -197,7 +197,7 @@ class ScoringMethods(StackEstimator):
         Returns
         -------
         float
-            log(observed node-steps) * parameters - 2 * log-likelihood. Lower is better.
+            It is log(observed node-steps) * parameters - 2 * log-likelihood. Lower is better.
         """
         stack = self._density("bic", layer)
         total, count = self._total(stack, graphs)

@@ -108,7 +108,7 @@ class Stream:
             By default all seen so far, in the order of `self.nodes`. A new label joins, and one left out is absent.
         weights : array of shape (E,), optional
             Of those edges.
-        present : boolean array of shape (N,), optional
+        present : bool array of shape (N,), optional
             Which of the given nodes are there.
 
         Returns

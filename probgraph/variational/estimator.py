@@ -36,7 +36,7 @@ _MEAN_DRAWS = 1000  # from which the emission's posterior mean is estimated
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class VariationalHMM4G(VariationalSettings, HMM4G):
+class VariationalHMM4G(HMM4G, VariationalSettings):
     """HMM4G with a variational posterior over each layer's parameters, started from EM.
 
     Embeddings, scores and forecasts average over `n_draws` fixed draws from it. `initial_`, `transition_`,

@@ -38,7 +38,7 @@ def test_a_missing_lag_fades_towards_the_level_and_widens_the_prediction():
 
 def test_persistence_is_the_slope_between_consecutive_observed_values():
     rng = np.random.default_rng(0)
-    x = rng.normal(size=(40, 3)).cumsum(0) / 4 + rng.normal(size=(40, 3))
+    x = rng.normal(size=(40, 3)).cumsum(0) / 8 + rng.normal(size=(40, 3)) / 2
     x[rng.random(x.shape) < 0.2] = np.nan
     pairs = np.array([x[t : t + 2, u] - level_of(x[: t + 1, u]) for t in range(39) for u in range(3)])
     earlier, later = pairs[~np.isnan(pairs).any(1)].T
