@@ -12,7 +12,8 @@ from sklearn.model_selection import ParameterGrid
 from sklearn.pipeline import Pipeline
 
 from probgraph._core.typing import Array
-from probgraph.data.graph import TemporalGraph, side_by_side
+from probgraph.data.graph import TemporalGraph
+from probgraph.data.joining import side_by_side
 from probgraph.data.timeline import following
 from probgraph.evaluation.metrics import LOSS
 from probgraph.evaluation.predictions import INTERVAL_LEVELS, Cases, Prediction, Predictor, Settings

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from probgraph._core.typing import Array
-from probgraph.data.graph import TemporalGraph, side_by_side
+from probgraph.data.graph import TemporalGraph
+from probgraph.data.joining import side_by_side
 from probgraph.emissions.scores import gaussian_crps, gaussian_log_density
 
 Settings = dict[str, Any]

@@ -9,8 +9,9 @@ import numpy as np
 
 from probgraph._core.typing import Array
 from probgraph._core.validation import check_integer, check_number, seeded_generator
-from probgraph.data.graph import TemporalGraph, side_by_side
+from probgraph.data.graph import TemporalGraph
 from probgraph.data.graph_lists import as_graph_list, require_unsharded
+from probgraph.data.joining import side_by_side
 
 
 class Task(NamedTuple):

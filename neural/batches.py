@@ -11,7 +11,8 @@ from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from probgraph._core.typing import Array
-from probgraph.data.graph import TemporalGraph, side_by_side
+from probgraph.data.graph import TemporalGraph
+from probgraph.data.joining import side_by_side
 from probgraph.neural.cells import Network
 from probgraph.neural.snapshots import EdgeList, Snapshots
 

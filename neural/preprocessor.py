@@ -12,8 +12,9 @@ from torch import Tensor
 from probgraph._core.typing import Array, Tensors
 from probgraph._core.validation import check_integer
 from probgraph.data import labels
-from probgraph.data.graph import TemporalGraph, side_by_side
+from probgraph.data.graph import TemporalGraph
 from probgraph.data.graph_lists import as_graph_list
+from probgraph.data.joining import side_by_side
 from probgraph.neural.batches import Union
 from probgraph.preprocessing.moving_averages import carried_forward
 from probgraph.preprocessing.scaling import Scaling

@@ -110,7 +110,8 @@ class Edges:
         return f"Edge {edge - self.offsets[step]} ({ends}) of step {step}"
 
 
-def _is_per_step(edges: Any, n_steps: int) -> bool:
+def is_per_step(edges: Any, n_steps: int) -> bool:
+    """Whether a user gave a list of edges for each step, rather than one for all."""
     if not isinstance(edges, list | tuple):
         return np.ndim(edges) == 3
     if len(edges) == n_steps and all(np.size(item) == 0 for item in edges):
@@ -151,7 +152,7 @@ def _flatten(edges: Any, weights: Any, n_steps: int) -> Edges:
         if edges.offsets is not None and len(edges.offsets) != n_steps + 1:
             raise ValueError(f"There are {n_steps} steps, but edges has a list for {len(edges.offsets) - 1}.")
         return edges
-    if not _is_per_step(edges, n_steps):
+    if not is_per_step(edges, n_steps):
         pairs = _pairs(edges, "edges")
         return Edges(pairs, None if weights is None else _weights(weights, pairs, "weights"), None)
     for name, given in (("edges", edges), ("weights", weights)):

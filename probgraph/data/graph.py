@@ -12,26 +12,33 @@ from probgraph._core.collectives import ALONE
 from probgraph._core.typing import Array
 from probgraph._core.validation import check_choice, check_integer
 from probgraph.data.edges import Edges, check_edges
+from probgraph.data.fields import (
+    PER_NODE_STEP,
+    all_present,
+    check_attributes,
+    check_increasing,
+    check_labels,
+    check_values,
+    has_infinity,
+    no_values,
+)
 from probgraph.data.frames import arrays_from_frames
+from probgraph.data.joining import beside_each_other, one_after_another
 from probgraph.data.labels import storable
 
-_LARGE = 1 << 24  # values, past which no array of the graph's size is made just to check it
-
-# The fields that run along (time, node), each with what it holds for a node that is not there. Slicing, selecting
-# and joining all read this table, so a new field needs only a line here and one in `_assign`.
-_PER_NODE_STEP = {"x": np.nan, "y": np.nan, "present": False}
-_FIELDS = ("x", "edges", "weights", "y", "present", "nodes", "times", "features")
+_FIELDS = ("x", "edges", "weights", "y", "present", "nodes", "times", "features", "attributes", "classes")
 
 
 class TemporalGraph:
-    """Values on a network that change over time. Axes are always (time, node, feature).
+    """Values on a network, or the network itself, over time. Axes are always (time, node, feature).
 
     `graph[start:stop]`, `select_nodes`, `replace` and `concatenate` make new graphs from old ones.
 
     Parameters
     ----------
-    x : array of shape (T, N) or (T, N, F)
-        NaN is a missing value: the node exists, but was not observed. A float array is not copied.
+    x : array of shape (T, N) or (T, N, F), optional
+        NaN is a missing value: the node exists, but was not observed. A float array is not copied. Without it the
+        graph is a list of events: it has no features, and `edges` needs a list for each step.
     edges : array of shape (2, E), or a list of T of them, optional
         Column (u, v) sends from node number u to v, so list an undirected edge both ways. Repeats add up.
     weights : array of shape (E,), or a list of T of them, optional
@@ -42,6 +49,10 @@ class TemporalGraph:
         An absent node keeps its state and sends nothing, and its `x` is ignored.
     nodes, times, features : sequence, optional
         Distinct labels, one per position. The default is 0, 1, 2, ...
+    attributes : DataFrame, optional
+        What never changes about a node, such as its population: a row per node, indexed by label.
+    classes : sequence, optional
+        If `y` holds the numbers of classes, their names.
 
     Examples
     --------
@@ -59,13 +70,15 @@ class TemporalGraph:
     nodes: pd.Index
     times: pd.Index
     features: pd.Index
+    attributes: pd.DataFrame | None
+    classes: pd.Index | None
     # A slice remembers the first time of the graph it was cut from, and how many steps later it begins.
     origin: pd.Index
     first_step: int
 
     def __init__(
         self,
-        x: ArrayLike,
+        x: ArrayLike | None = None,
         edges: Any = None,
         weights: Any = None,
         y: ArrayLike | None = None,
@@ -73,22 +86,34 @@ class TemporalGraph:
         nodes: Any = None,
         times: Any = None,
         features: Any = None,
+        *,
+        attributes: Any = None,
+        classes: Any = None,
     ) -> None:
-        self._assign(dict(zip(_FIELDS, (x, edges, weights, y, present, nodes, times, features), strict=True)))
+        x = no_values(edges, present, nodes) if x is None else x
+        given = x, edges, weights, y, present, nodes, times, features, attributes, classes
+        self._assign(dict(zip(_FIELDS, given, strict=True)))
 
     def _assign(self, given: dict[str, Any]) -> None:
         """Set and check the fields that are given. The others are only checked to still fit."""
         if "x" in given:
-            self.x = _values(given["x"], "x")
+            self.x = check_values(given["x"], "x")
         if "y" in given:
-            self.y = None if given["y"] is None else _values(given["y"], "y")
+            self.y = None if given["y"] is None else check_values(given["y"], "y")
         if "present" in given:
-            self.present = _everyone(self.x.shape[:2]) if given["present"] is None else np.asarray(given["present"])
+            self.present = all_present(self.x.shape[:2]) if given["present"] is None else np.asarray(given["present"])
         for name, count in zip(("times", "nodes", "features"), self.x.shape, strict=True):
             if name in given or len(getattr(self, name)) != count:
-                setattr(self, name, _labels(given[name] if name in given else getattr(self, name), count, name))
+                setattr(self, name, check_labels(given[name] if name in given else getattr(self, name), count, name))
+        if "attributes" in given:
+            self.attributes = check_attributes(given["attributes"], self.nodes)
+        elif "nodes" in given and self.attributes is not None:
+            self.attributes = self.attributes.set_axis(self.nodes)
+        if "classes" in given:
+            names = given["classes"]
+            self.classes = None if names is None else check_labels(names, len(names), "classes")
         if "times" in given:
-            _check_increasing(self.times)
+            check_increasing(self.times)
             self.origin, self.first_step = self.times[:1], 0
         if "edges" in given:
             self.flat_edges = check_edges(given["edges"], given.get("weights"), self.n_steps, self.n_nodes)
@@ -101,7 +126,7 @@ class TemporalGraph:
             self.refuse(~np.isin(self.present, (0, 1)), "it must be true or false", "present")
             self.present = self.present.astype(bool)
         for name, array in (("x", self.x), ("y", self.y)):
-            if name in given and array is not None and _has_infinity(array):
+            if name in given and array is not None and has_infinity(array):
                 self.refuse(np.isinf(array), "values must be finite, or NaN where missing", name)
 
     @classmethod
@@ -222,7 +247,7 @@ class TemporalGraph:
     def _with_arrays(self, change: Callable[[Array, Any], Array]) -> Self:
         """An unchecked copy, with `change(array, blank)` in place of each array that runs along (time, node)."""
         graph = copy.copy(self)
-        for name, blank in _PER_NODE_STEP.items():
+        for name, blank in PER_NODE_STEP.items():
             if (array := getattr(self, name)) is not None:
                 setattr(graph, name, change(array, blank))
         return graph
@@ -248,6 +273,8 @@ class TemporalGraph:
         """
         if unknown := changes.keys() - _FIELDS:
             raise TypeError(f"A graph has no field {min(unknown)!r}, only {', '.join(_FIELDS)}.")
+        if changes.get("x", self.x) is None:
+            changes |= {"x": self.x[..., :0], "features": None}
         is_resized = "x" in changes and np.shape(changes["x"])[:2] != self.x.shape[:2]
         if "edges" not in changes and ("weights" in changes or is_resized):
             changes = {"edges": self.edges, "weights": self.weights} | changes
@@ -279,7 +306,7 @@ class TemporalGraph:
         if self.ranks and self.flat_edges.pairs.size:
             raise ValueError("A shard's edges come from other ranks' nodes. Select nodes before making shards.")
         is_labels = not isinstance(nodes, slice) and not pd.api.types.is_bool_dtype(pd.Index(nodes[:1]))
-        labels = _labels(nodes, len(nodes), "nodes") if is_labels else self.nodes[nodes]
+        labels = check_labels(nodes, len(nodes), "nodes") if is_labels else self.nodes[nodes]
         positions = self.nodes.get_indexer(labels) if is_labels else np.arange(self.n_nodes)[nodes]
         unknown = positions < 0
         if unknown.any() and not add_absent:
@@ -298,6 +325,7 @@ class TemporalGraph:
         new_numbers[positions[~unknown]] = np.flatnonzero(~unknown)
         part = self._with_arrays(selected)
         part.nodes, part.flat_edges = labels, self.flat_edges.renumbered(new_numbers)
+        part.attributes = None if self.attributes is None else self.attributes.reindex(labels)
         return part
 
     @staticmethod
@@ -331,8 +359,10 @@ class TemporalGraph:
             raise ValueError("concatenate needs at least one graph, and no shards.")
         if len({graph.y is None for graph in graphs}) > 1:
             raise ValueError("Either every graph has y, or none has.")
+        if len({None if graph.classes is None else tuple(graph.classes) for graph in graphs}) > 1:
+            raise ValueError("The graphs must have the same classes, in the same order.")
         graphs = [graph.with_features(graphs[0].features) for graph in graphs]
-        return _one_after_another(graphs) if axis == "time" else _beside_each_other(graphs)
+        return one_after_another(graphs) if axis == "time" else beside_each_other(graphs)
 
     def with_features(self, features: pd.Index) -> Self:
         """Put the features in a model's order: by name if both name them, else by position.
@@ -375,92 +405,3 @@ class TemporalGraph:
             for (axis, labels), position in zip(axes, map(int, index), strict=False)
         )
         raise ValueError(f"{name} is {getattr(self, name)[index]} at {place}: {reason}.")
-
-
-def _values(given: Any, name: str) -> Array:
-    try:
-        array = np.ma.asarray(given) if isinstance(given, np.ma.MaskedArray) else np.asarray(given)
-        if array.dtype.kind in "cmM":
-            raise TypeError(f"it holds {array.dtype}")
-        if array.dtype == object:
-            array = np.where(pd.isna(array), np.nan, array)
-        array = np.ma.filled(array if array.dtype == np.float32 else array.astype(np.float64, copy=False), np.nan)
-    except (TypeError, ValueError) as error:
-        raise ValueError(f"{name} must be a rectangular array of real numbers: {error}") from None
-    if array.ndim not in (2, 3) or array.size == 0:
-        raise ValueError(
-            f"{name} must have shape [steps, nodes] or [steps, nodes, features], with at least one of each, "
-            f"not {list(array.shape)}."
-        )
-    return array[..., None] if array.ndim == 2 else array
-
-
-def _has_infinity(array: Array) -> bool:
-    return any(np.isinf(part).any() for part in np.array_split(array, 1 + array.size // _LARGE))
-
-
-def _everyone(shape: tuple[int, ...]) -> Array:
-    """`present` with nobody absent. A large one takes no memory, and so cannot be written to."""
-    present = np.broadcast_to(True, shape)
-    return present.copy() if present.size < _LARGE else present
-
-
-def _check_increasing(times: pd.Index) -> None:
-    if times.dtype.kind in "iufmM" and not times.is_monotonic_increasing:
-        step = int(np.argmin(times[1:] > times[:-1])) + 1
-        raise ValueError(f"times must increase, but step {step} is {times[step]}, after {times[step - 1]}.")
-
-
-def _labels(given: Any, count: int, name: str) -> pd.Index:
-    labels = pd.RangeIndex(count) if given is None else pd.Index(given, tupleize_cols=False)
-    if len(labels) != count:
-        raise ValueError(f"{name} has {len(labels)} labels, but x needs {count}.")
-    if not labels.is_unique:
-        raise ValueError(f"{name} has the label {labels[labels.duplicated()].tolist()[0]!r} more than once.")
-    return labels
-
-
-def side_by_side(arrays: Sequence[Array], fill: float) -> Array:
-    """Each graph's [T, N, ...] along the node axis, with the shorter ones padded."""
-    if len(arrays) == 1:
-        return arrays[0]
-    bounds = np.cumsum([0, *(array.shape[1] for array in arrays)])
-    result = np.full((max(map(len, arrays)), bounds[-1], *arrays[0].shape[2:]), fill, type(fill))
-    for array, start in zip(arrays, bounds, strict=False):
-        result[: len(array), start : start + array.shape[1]] = array
-    return result
-
-
-def _joined_labels(parts: Sequence[pd.Index]) -> pd.Index:
-    """Default labels go on counting from the first graph's."""
-    if all(isinstance(part, pd.RangeIndex) and part.step == 1 for part in parts):
-        return pd.RangeIndex(parts[0][0], parts[0][0] + sum(map(len, parts)))
-    return parts[0].append(list(parts[1:]))
-
-
-def _joined_arrays(graphs: Sequence[TemporalGraph], join: Callable[[list[Array], Any], Array]) -> dict[str, Array]:
-    names = [name for name in _PER_NODE_STEP if getattr(graphs[0], name) is not None]
-    return {name: join([getattr(graph, name) for graph in graphs], _PER_NODE_STEP[name]) for name in names}
-
-
-def _one_after_another(graphs: Sequence[TemporalGraph]) -> TemporalGraph:
-    first = graphs[0]
-    if not all(graph.nodes.equals(first.nodes) for graph in graphs):
-        nodes = first.nodes.append([graph.nodes for graph in graphs[1:]]).unique()
-        graphs = [graph.select_nodes(nodes, add_absent=True) for graph in graphs]
-    joined = graphs[0].replace(
-        **_joined_arrays(graphs, lambda arrays, blank: np.concatenate(arrays)),
-        edges=Edges.one_after_another([(graph.flat_edges, len(graph)) for graph in graphs]),
-        times=_joined_labels([graph.times for graph in graphs]),
-    )
-    joined.origin, joined.first_step = first.origin, first.first_step
-    return joined
-
-
-def _beside_each_other(graphs: Sequence[TemporalGraph]) -> TemporalGraph:
-    longest = max(graphs, key=len)
-    return longest.replace(
-        **_joined_arrays(graphs, side_by_side),
-        edges=Edges.beside_each_other([(graph.flat_edges, graph.n_nodes) for graph in graphs], len(longest)),
-        nodes=_joined_labels([graph.nodes for graph in graphs]),
-    )

@@ -34,7 +34,7 @@ def in_kind(method: Callable[Concatenate[Any, Graphs, Options], Answer | list[An
     return cast("_InKind[Options, Answer]", method)
 
 
-def as_graph_list(graphs: Graphs) -> list[TemporalGraph]:
+def as_graph_list(graphs: Graphs, *, needs_values: bool = True) -> list[TemporalGraph]:
     """The graphs that a user gave, checked."""
     items: list[Any] = list(graphs) if isinstance(graphs, list | tuple) else [graphs]
     if not items:
@@ -42,6 +42,8 @@ def as_graph_list(graphs: Graphs) -> list[TemporalGraph]:
     for item in items:
         if not isinstance(item, TemporalGraph):
             raise TypeError(f"Expected a TemporalGraph or a list of them, not {type(item).__name__}.")
+        if needs_values and not item.n_features:
+            raise ValueError("This graph is a list of events, with no values to model. LinkHMM4G models its edges.")
     if len(items) > 1 and any(item.ranks for item in items):
         raise ValueError("A shard cannot be in a list with other graphs.")
     return items

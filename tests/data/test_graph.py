@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -52,7 +53,7 @@ def test_two_steps_of_edges_are_not_mistaken_for_one_list():
         ({"x": np.where(X == 7, np.inf, X), "nodes": list("abc")}, r"x is inf at step 2, node 1 \(b\), feature 0"),
         ({"y": np.where(X == 3, -np.inf, X)}, "y is -inf at step 1, node 0"),
         ({"x": X[0]}, r"shape \[steps, nodes\]"),
-        ({"x": X[:0]}, "at least one of each"),
+        ({"x": X[:0]}, "at least one step and node"),
         ({"x": [[1, "a"]]}, "real numbers"),
         ({"x": X * 1j}, "real numbers"),
         ({"y": X[1:]}, r"but y has \[3, 3\]"),
@@ -150,3 +151,25 @@ def test_graphs_side_by_side_have_no_edges_between_them():
     assert_array_equal(adjacency(joined, True), expected)
     assert_array_equal(joined.x[:4, :3], short.x)
     assert not joined.present[4:, :3].any()
+
+
+def test_a_list_of_events_needs_no_values():
+    graph = pg.TemporalGraph(edges=[[[0], [3]], [], [[1, 2], [0, 0]]])
+    assert graph.x.shape == (3, 4, 0)
+    assert pg.TemporalGraph(edges=graph.edges, nodes=list("abcde"))[1:].x.shape == (2, 5, 0)
+    assert labelled().replace(x=None).x.shape == (12, 7, 0)
+    with pytest.raises(ValueError, match="list of edges for each step"):
+        pg.TemporalGraph(edges=[[0, 1], [1, 2]])
+    with pytest.raises(ValueError, match="LinkHMM4G"):
+        pg.HMM4G().fit(graph)
+
+
+def test_attributes_follow_their_nodes():
+    graph = labelled().replace(attributes=pd.DataFrame({"size": range(7)}, list("gfedcba")))
+    assert graph.attributes["size"].tolist() == [6, 5, 4, 3, 2, 1, 0]
+    first, second = graph[:5].select_nodes(["b", "a"]), graph[5:].select_nodes(["g", "a"])
+    assert pg.TemporalGraph.concatenate([first, second]).attributes["size"].to_dict() == {"b": 5, "a": 6, "g": 0}
+    beside = pg.TemporalGraph.concatenate([first, second.replace(nodes=["y", "z"])], axis="node")
+    assert beside.attributes["size"].to_dict() == {"b": 5, "a": 6, "y": 0, "z": 6}
+    with pytest.raises(ValueError, match="no row for the node 'b'"):
+        graph.replace(attributes=pd.DataFrame({"size": [1]}, ["a"]))
