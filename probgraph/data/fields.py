@@ -1,6 +1,7 @@
 """Checking the arrays and labels that a graph is made of."""
 
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,13 @@ import pandas as pd
 from probgraph._core.memory import require_memory
 from probgraph._core.typing import Array
 from probgraph.data.edges import check_edges, is_per_step
+from probgraph.data.labels import storable
 
 _LARGE = 1 << 24  # values, past which no array of the graph's size is made just to check it
 
 # The fields that run along (time, node), each with what it holds for a node that is not there. Slicing, selecting
 # and joining all read this table, so a new field needs only a line here and in `TemporalGraph`.
-PER_NODE_STEP = {"x": np.nan, "y": np.nan, "present": False}
+PER_NODE_STEP = {"x": np.nan, "y": np.nan, "present": False, "covariates": np.nan}
 
 
 def check_values(given: Any, name: str) -> Array:
@@ -71,6 +73,39 @@ def no_values(edges: Any, present: Any, nodes: Any) -> Array:
     highest = check_edges(edges, None, len(edges), sys.maxsize).pairs.max(initial=0)
     require_memory(int(highest) * len(edges), f"Nodes numbered up to {highest:,}", "Give labels to probgraph.read.")
     return np.empty((len(edges), highest + 1, 0))
+
+
+def check_covariates(given: Any, n_steps: int, n_nodes: int) -> tuple[Array, pd.Index | None]:
+    """Floats [T, N, K], in which nodes that share their values share memory; and the names, if they came with any."""
+    if isinstance(given, pd.Series):
+        given = given.to_frame()
+    is_named = isinstance(given, pd.DataFrame | Mapping)
+    parts = []
+    for name, values in given.items() if is_named else [(None, given)]:
+        title = "covariates" if name is None else f"The covariate {name!r}"
+        part = check_values(np.asanyarray(values)[:, None] if np.ndim(values) == 1 else values, title)
+        if len(part) != n_steps or part.shape[1] not in (1, n_nodes) or (is_named and part.shape[2] != 1):
+            raise ValueError(
+                f"{title} must have a value for each of {n_steps} steps, shared or for each of {n_nodes} nodes, "
+                f"not the shape {list(np.shape(values))}."
+            )
+        parts.append(part)
+    if not parts:
+        raise ValueError("covariates has no columns.")
+    array = parts[0] if len(parts) == 1 else np.concatenate(np.broadcast_arrays(*parts), 2)
+    return np.broadcast_to(array, (n_steps, n_nodes, array.shape[2])), pd.Index(list(given)) if is_named else None
+
+
+def order_of(names: pd.Index, wanted: pd.Index, what: str) -> Array | None:
+    """Where each of `wanted` is among `names`: by name if both are named. None if they are in that order already."""
+    if len(names) != len(wanted):
+        raise ValueError(f"The graph has {len(names)} {what}, but the model has {len(wanted)}.")
+    if isinstance(names, pd.RangeIndex) or isinstance(wanted, pd.RangeIndex) or wanted.equals(names):
+        return None
+    order = storable(names).get_indexer(storable(wanted))
+    if (order < 0).any():
+        raise ValueError(f"The graph has the {what} {names.tolist()}, but the model has {wanted.tolist()}.")
+    return order
 
 
 def check_attributes(given: Any, nodes: pd.Index) -> pd.DataFrame | None:

@@ -16,17 +16,31 @@ from probgraph.data.fields import (
     PER_NODE_STEP,
     all_present,
     check_attributes,
+    check_covariates,
     check_increasing,
     check_labels,
     check_values,
     has_infinity,
     no_values,
+    order_of,
 )
 from probgraph.data.frames import arrays_from_frames
 from probgraph.data.joining import beside_each_other, one_after_another
-from probgraph.data.labels import storable
 
-_FIELDS = ("x", "edges", "weights", "y", "present", "nodes", "times", "features", "attributes", "classes")
+_FIELDS = (
+    "x",
+    "edges",
+    "weights",
+    "y",
+    "present",
+    "nodes",
+    "times",
+    "features",
+    "attributes",
+    "classes",
+    "covariates",
+    "covariate_names",
+)
 
 
 class TemporalGraph:
@@ -53,6 +67,11 @@ class TemporalGraph:
         What never changes about a node, such as its population: a row per node, indexed by label.
     classes : sequence, optional
         If `y` holds the numbers of classes, their names.
+    covariates : DataFrame, dict or array, optional
+        What is known in advance, such as holidays or prices; it is never forecast. A table with a row per step; a
+        dict of arrays of shape (T,) or (T, N); or one array of shape (T,), (T, N) or (T, N, K). It is kept as the last.
+    covariate_names : sequence, optional
+        Their labels. The default is those of the table or the dict, or else 0, 1, 2, ...
 
     Examples
     --------
@@ -72,6 +91,8 @@ class TemporalGraph:
     features: pd.Index
     attributes: pd.DataFrame | None
     classes: pd.Index | None
+    covariates: Array | None
+    covariate_names: pd.Index
     # A slice remembers the first time of the graph it was cut from, and how many steps later it begins.
     origin: pd.Index
     first_step: int
@@ -89,9 +110,11 @@ class TemporalGraph:
         *,
         attributes: Any = None,
         classes: Any = None,
+        covariates: Any = None,
+        covariate_names: Any = None,
     ) -> None:
         x = no_values(edges, present, nodes) if x is None else x
-        given = x, edges, weights, y, present, nodes, times, features, attributes, classes
+        given = x, edges, weights, y, present, nodes, times, features, attributes, classes, covariates, covariate_names
         self._assign(dict(zip(_FIELDS, given, strict=True)))
 
     def _assign(self, given: dict[str, Any]) -> None:
@@ -112,12 +135,14 @@ class TemporalGraph:
         if "classes" in given:
             names = given["classes"]
             self.classes = None if names is None else check_labels(names, len(names), "classes")
+        if "covariates" in given or "covariate_names" in given:
+            self._assign_covariates(given)
         if "times" in given:
             check_increasing(self.times)
             self.origin, self.first_step = self.times[:1], 0
         if "edges" in given:
             self.flat_edges = check_edges(given["edges"], given.get("weights"), self.n_steps, self.n_nodes)
-        for name, array in (("y", self.y), ("present", self.present[..., None])):
+        for name, array in (("y", self.y), ("present", self.present[..., None]), ("covariates", self.covariates)):
             if array is not None and array.shape[:-1] != self.x.shape[:2]:
                 raise ValueError(
                     f"x has {self.n_steps} steps and {self.n_nodes} nodes, but {name} has {list(array.shape[:-1])}."
@@ -125,9 +150,20 @@ class TemporalGraph:
         if self.present.dtype != bool:
             self.refuse(~np.isin(self.present, (0, 1)), "it must be true or false", "present")
             self.present = self.present.astype(bool)
-        for name, array in (("x", self.x), ("y", self.y)):
+        for name, array in (("x", self.x), ("y", self.y), ("covariates", self.covariates)):
             if name in given and array is not None and has_infinity(array):
                 self.refuse(np.isinf(array), "values must be finite, or NaN where missing", name)
+
+    def _assign_covariates(self, given: dict[str, Any]) -> None:
+        """Names that are given come first, then those of a table, and then the earlier ones if they still fit."""
+        values, own_names = (vars(self) | given)["covariates"], None
+        if values is not None:
+            values, own_names = check_covariates(values, self.n_steps, self.n_nodes)
+        count, names = 0 if values is None else values.shape[2], given.get("covariate_names")
+        if names is None:
+            is_kept = own_names is None and "covariate_names" not in given and len(self.covariate_names) == count
+            names = self.covariate_names if is_kept else own_names
+        self.covariates, self.covariate_names = values, check_labels(names, count, "covariate_names")
 
     @classmethod
     def from_frames(
@@ -361,7 +397,11 @@ class TemporalGraph:
             raise ValueError("Either every graph has y, or none has.")
         if len({None if graph.classes is None else tuple(graph.classes) for graph in graphs}) > 1:
             raise ValueError("The graphs must have the same classes, in the same order.")
-        graphs = [graph.with_features(graphs[0].features) for graph in graphs]
+        if len({len(graph.covariate_names) for graph in graphs}) > 1:
+            raise ValueError("The graphs must have the same covariates.")
+        graphs = [
+            graph.with_features(graphs[0].features).with_covariates(graphs[0].covariate_names) for graph in graphs
+        ]
         return one_after_another(graphs) if axis == "time" else beside_each_other(graphs)
 
     def with_features(self, features: pd.Index) -> Self:
@@ -377,17 +417,25 @@ class TemporalGraph:
         TemporalGraph
             This very graph, if they are in that order already.
         """
-        if self.n_features != len(features):
-            raise ValueError(f"The graph has {self.n_features} features, but the model has {len(features)}.")
-        is_unnamed = isinstance(features, pd.RangeIndex) or isinstance(self.features, pd.RangeIndex)
-        if is_unnamed or features.equals(self.features):
+        order = order_of(self.features, features, "features")
+        return self if order is None else self.replace(x=self.x[..., order], features=self.features[order])
+
+    def with_covariates(self, names: pd.Index) -> Self:
+        """Put the covariates in a model's order, as `with_features` does the features.
+
+        Parameters
+        ----------
+        names : Index
+            Of the covariates.
+
+        Returns
+        -------
+        TemporalGraph
+            This very graph, if they are in that order already.
+        """
+        if (order := order_of(self.covariate_names, names, "covariates")) is None or self.covariates is None:
             return self
-        order = storable(self.features).get_indexer(storable(features))
-        if (order < 0).any():
-            raise ValueError(
-                f"The graph has the features {self.features.tolist()}, but the model has {features.tolist()}."
-            )
-        return self.replace(x=self.x[..., order], features=self.features[order])
+        return self.replace(covariates=self.covariates[..., order], covariate_names=self.covariate_names[order])
 
     def __repr__(self) -> str:
         kind = "edges" if self.flat_edges.offsets is None else "timed_edges"
@@ -399,7 +447,8 @@ class TemporalGraph:
         if not faulty.any():
             return
         index = np.unravel_index(int((faulty * 1).argmax()), faulty.shape)
-        axes = [("step", self.times), ("node", self.nodes), ("feature", self.features if name == "x" else None)]
+        last = ("covariate", self.covariate_names) if name == "covariates" else ("feature", self.features)
+        axes = [("step", self.times), ("node", self.nodes), ("feature", None) if name == "y" else last]
         place = ", ".join(
             f"{axis} {position}" + ("" if labels is None or labels[position] == position else f" ({labels[position]})")
             for (axis, labels), position in zip(axes, map(int, index), strict=False)

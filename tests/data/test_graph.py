@@ -173,3 +173,28 @@ def test_attributes_follow_their_nodes():
     assert beside.attributes["size"].to_dict() == {"b": 5, "a": 6, "y": 0, "z": 6}
     with pytest.raises(ValueError, match="no row for the node 'b'"):
         graph.replace(attributes=pd.DataFrame({"size": [1]}, ["a"]))
+
+
+def test_covariates_are_shared_or_per_node_and_follow_every_operation():
+    price = np.arange(12.0).reshape(4, 3)
+    graph = pg.TemporalGraph(np.ones((4, 3)), nodes=list("abc"), covariates={"holiday": [0, 1, 0, 0], "price": price})
+    assert graph.covariate_names.tolist() == ["holiday", "price"]
+    assert graph.covariates[1].tolist() == [[1, 3], [1, 4], [1, 5]]
+    assert graph[2:].select_nodes(["c"]).replace(x=np.zeros((2, 1))).covariates.tolist() == [[[0, 8]], [[0, 11]]]
+    swapped = graph[2:].replace(covariates={"price": price[2:], "holiday": [0, 0]})
+    assert (pg.TemporalGraph.concatenate([graph[:2], swapped]).covariates == graph.covariates).all()
+    assert graph.replace(covariates=2 * graph.covariates).covariate_names.tolist() == ["holiday", "price"]
+    assert graph.replace(covariates=None).covariate_names.empty
+    assert graph.replace(covariates=pd.DataFrame({"rain": [True, False, False, True]})).covariates.shape == (4, 3, 1)
+
+
+def test_bad_covariates_are_named():
+    graph = pg.TemporalGraph(np.ones((4, 3)), covariates=np.zeros(4))
+    for call, message in [
+        (lambda: graph.replace(covariates={"rain": [1, 2]}), "'rain' must have a value for each of 4 steps"),
+        (lambda: graph.replace(covariates={"rain": [1, 2, np.inf, 0]}), r"step 2, node 0, covariate 0 \(rain\)"),
+        (lambda: graph.replace(x=np.ones((5, 3)), times=None, present=None), "but covariates has"),
+        (lambda: pg.TemporalGraph.concatenate([graph, graph.replace(covariates=None)]), "the same covariates"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
