@@ -1,7 +1,7 @@
 """`read`."""
 
 import warnings
-from typing import overload
+from typing import Any, overload
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ from probgraph._core.typing import StrPath
 from probgraph._core.validation import check_choice, check_integer
 from probgraph.data.graph import TemporalGraph
 from probgraph.reading.edges import read_links
+from probgraph.reading.events import read_events
 from probgraph.reading.tables import Dialect, Table
 from probgraph.reading.values import Names, read_values
 
@@ -20,9 +21,11 @@ class ReadingNote(UserWarning):
 
 @overload
 def read(
-    values: StrPath | pd.DataFrame,
+    values: StrPath | pd.DataFrame | None = ...,
     edges: StrPath | pd.DataFrame | None = ...,
     *,
+    step: Any = ...,
+    nodes: Any = ...,
     time: str | None = ...,
     node: str | None = ...,
     features: Names = ...,
@@ -42,9 +45,11 @@ def read(
 
 @overload
 def read(
-    values: StrPath | pd.DataFrame,
+    values: StrPath | pd.DataFrame | None = ...,
     edges: StrPath | pd.DataFrame | None = ...,
     *,
+    step: Any = ...,
+    nodes: Any = ...,
     time: str | None = ...,
     node: str | None = ...,
     features: Names = ...,
@@ -63,9 +68,11 @@ def read(
 
 
 def read(
-    values: StrPath | pd.DataFrame,
+    values: StrPath | pd.DataFrame | None = None,
     edges: StrPath | pd.DataFrame | None = None,
     *,
+    step: Any = None,
+    nodes: Any = None,
     time: str | None = None,
     node: str | None = None,
     features: Names = None,
@@ -89,6 +96,10 @@ def read(
         A row per time and node; or a row per time and a column per node; or the reverse.
     edges : path or pandas.DataFrame, optional
         A list of edges, an adjacency matrix, or the nodes' coordinates.
+    step : str, number or Timedelta, optional
+        The length of a step of events.
+    nodes : list, path or pandas.DataFrame, optional
+        The labels of the nodes of events, or a table with a row for each.
     time, node : str, optional
         The columns of times and of node labels, where their names are not usual ones.
     features, targets : str or list of str, optional
@@ -131,6 +142,11 @@ def read(
     dialect = Dialect(encoding, check_choice("decimal", decimal, (None, ".", ",")), dayfirst)
     if edges is None and (source or target or weight or coordinates):
         raise ValueError("source=, target=, weight= and coordinates= name columns of a table given as edges=.")
+    if values is None:
+        if edges is None:
+            raise ValueError("Give a table of values, or a list of events as edges=.")
+        given = {"time": time, "source": source, "target": target, "weight": weight}
+        return read_events(Table(edges, "edges", dialect), given, step, nodes, targets, directed)
     graph = read_values(Table(values, "values", dialect), time, node, features, targets)
     if edges is not None:
         links = read_links(

@@ -2,6 +2,7 @@
 
 import csv
 import glob
+import gzip
 import itertools
 import re
 from collections import Counter
@@ -67,10 +68,14 @@ class Table:
         advice = "Save it as UTF-8, or name its encoding, as in encoding='cp1252' or encoding='utf-16'."
         return ValueError(f"{self.name} is not {self.dialect.encoding} text. {advice}")
 
+    def _open(self, newline: str | None) -> Any:
+        opener: Any = gzip.open if self._path.suffix == ".gz" else open
+        return opener(self._path, "rt", encoding=self.dialect.encoding, newline=newline)
+
     def _look(self) -> None:
         """Find the separator, and the header below any title."""
         try:
-            with self._path.open(encoding=self.dialect.encoding, newline="") as file:
+            with self._open("") as file:
                 lines = file.readlines(_SAMPLE_CHARACTERS) + list(itertools.islice(file, _FEWEST_LINES))
             lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
             readings = {mark: list(csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in "\t;|,"}
@@ -162,7 +167,7 @@ class Table:
 
         def parse(kinds: dict[str, Any]) -> pd.DataFrame:
             # Python evens out the line ends: pandas skips a row too many after a blank line that ends in CR.
-            with self._path.open(encoding=self.dialect.encoding) as file:
+            with self._open(None) as file:
                 return pd.read_csv(file, dtype=kinds, **options, **fixed)
 
         try:
