@@ -65,6 +65,9 @@ def _summary(graphs: list[TemporalGraph]) -> str:
     steps = counted(sum(map(len, graphs)), "step")
     if len(graphs) > 1:
         steps += f" in {len(graphs)} runs"
+    if not first.n_features:
+        edges = counted(sum(graph.flat_edges.pairs.shape[1] for graph in graphs), "timed edge")
+        return f"events in {steps} ({begin} to {end}), {counted(first.n_nodes, 'node')}, {edges}"
     names = first.features.tolist()
     are_named = len(names) <= _MOST_FEATURES_NAMED and isinstance(names[0], str)
     features = ", ".join(names) if are_named else counted(len(names), "feature")

@@ -11,7 +11,7 @@ N_RANKS = int(os.environ.get("WORLD_SIZE", 1))
 
 SHORT_NAMES = {"n_states": "states", "n_layers": "layers", "random_state": "seed", "dayfirst": "day-first"}
 _ARGUMENT = re.compile(
-    r"\b(?P<name>time|node|features|targets|source|target|weight|coordinates|edges|decimal|encoding)="
+    r"\b(?P<name>step|nodes|time|node|features|targets|source|target|weight|coordinates|edges|decimal|encoding)="
     r"(?P<value>'[^']+')?"
 )
 

@@ -41,6 +41,8 @@ class Data:
     edges: Annotated[
         Path | None, _reading("A list of edges, an adjacency matrix, or coordinates.", "--edges", "-e")
     ] = None
+    step: Annotated[Text, _reading("The length of a step, such as 10min, 1D, month or 600.")] = None
+    nodes: Annotated[Path | None, _reading("A table with a row per node: its label, and any attributes.")] = None
     time: Annotated[Text, _reading("The column of times.")] = None
     node: Annotated[Text, _reading("The column of node labels.")] = None
     features: Annotated[Text, _reading("The columns of values, parted by commas.", default="all with numbers")] = None

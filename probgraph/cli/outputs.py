@@ -29,7 +29,7 @@ def check_outputs(
     """Refuse, before any long work, a path that cannot be written or that another file of the command has."""
     in_use = {"the model": model}
     if data:
-        in_use |= {"the data": Path(data.data), "the edges": data.edges}
+        in_use |= {"the data": Path(data.data), "the edges": data.edges, "the nodes": data.nodes}
     for path, allowed in [(out, suffixes), (plot, _PICTURES)]:
         if path is None:
             continue

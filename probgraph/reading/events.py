@@ -34,6 +34,7 @@ def _steps(times: Any, step: Any) -> tuple[pd.Index, Array]:
     if step is None:
         grid = regular_grid(times)
         return grid, grid.get_indexer(times)
+    step = int(step) if isinstance(step, str) and step.isdigit() else step
     if isinstance(times, pd.DatetimeIndex):
         step = pd.Timedelta(step)
         start = times.min().floor(step)
@@ -62,6 +63,14 @@ def _node_table(source: Any, dialect: Dialect, targets: Names, n_steps: int) -> 
         fields["y"] = np.broadcast_to(y[:, None], (n_steps, len(y), 1))
         fields["classes"] = labels.categories if is_text else None
     return fields | {"attributes": frame.set_axis(nodes) if frame.shape[1] else None}
+
+
+def holds_events(table: Table) -> bool:
+    """Whether a table that was given as values is a list of events."""
+    if len(table.columns) == 3 and all(name.isdigit() for name in table.columns):
+        return True
+    has_ends = all(columns.find(table, "source", None, usual) for usual in (columns.SOURCE, columns.TARGET))
+    return has_ends and not any(columns.is_among(name, columns.NODE) for name in table.columns)
 
 
 def read_events(

@@ -10,7 +10,7 @@ from probgraph._core.typing import StrPath
 from probgraph._core.validation import check_choice, check_integer
 from probgraph.data.graph import TemporalGraph
 from probgraph.reading.edges import read_links
-from probgraph.reading.events import read_events
+from probgraph.reading.events import holds_events, read_events
 from probgraph.reading.tables import Dialect, Table
 from probgraph.reading.values import Names, read_values
 
@@ -140,6 +140,12 @@ def read(
     ((2, 2, 1), ['north', 'south'])
     """
     dialect = Dialect(encoding, check_choice("decimal", decimal, (None, ".", ",")), dayfirst)
+    if (
+        values is not None
+        and edges is None
+        and (source or holds_events(Table(values, "values", Dialect(encoding, decimal, dayfirst))))
+    ):
+        values, edges = None, values
     if edges is None and (source or target or weight or coordinates):
         raise ValueError("source=, target=, weight= and coordinates= name columns of a table given as edges=.")
     if values is None:
