@@ -4,18 +4,22 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import probgraph as pg
 from probgraph.cli.messages import N_RANKS, counted, flag, in_options, note
 from probgraph.cli.options import Data
 from probgraph.data.graph import TemporalGraph
 
-_LISTS_OF_COLUMNS = ("features", "targets", "coordinates")
+_LISTS = ("time", "node", "features", "targets", "covariates", "edge_time", "coordinates", "missing")
 _MOST_FEATURES_NAMED = 6
 
 
-def load_graphs(data: Data, *, may_share: bool = False) -> list[TemporalGraph]:
-    """One graph, or several with --max-gap. With `may_share`, each process of torchrun gets its share of the nodes."""
+def load_graphs(data: Data, *, may_share: bool = False, predicts_targets: bool = False) -> list[TemporalGraph]:
+    """One graph, or several with --max-gap. With `may_share`, each process of torchrun gets its share of the nodes.
+
+    Unless the command `predicts_targets`, --targets must not take columns away from the values.
+    """
     if N_RANKS > 1 and not may_share:
         raise ValueError("Only fit runs under torchrun. Give its model to this command, in one process.")
     notes: list[str] = []
@@ -27,6 +31,13 @@ def load_graphs(data: Data, *, may_share: bool = False) -> list[TemporalGraph]:
         graphs = [_load_arrays(data)]
     else:
         graphs, notes = _load_tables(data)
+    y = graphs[0].y
+    are_of_nodes = y is not None and data.nodes is not None and y.strides[0] == 0  # one row serves all the steps
+    if data.targets and not (predicts_targets or are_of_nodes):
+        raise ValueError(
+            f"Only compare predicts --targets, and this command would leave them out. To model {data.targets}, give "
+            f"--features {data.targets}, or neither option for all the columns."
+        )
     note(f"Read {_summary(graphs)}.")
     if notes:
         note(in_options(" ".join(notes)))
@@ -52,7 +63,7 @@ def _load_arrays(data: Data) -> TemporalGraph:
 
 def _load_tables(data: Data) -> tuple[list[TemporalGraph], list[str]]:
     """The graphs, and the notes on what was left out."""
-    arguments = {name: value.split(",") if name in _LISTS_OF_COLUMNS else value for name, value in data.given().items()}
+    arguments = {name: value.split(",") if name in _LISTS else value for name, value in data.given().items()}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", pg.reading.ReadingNote)
         result = pg.read(data.data, **arguments)
@@ -65,17 +76,28 @@ def _summary(graphs: list[TemporalGraph]) -> str:
     steps = counted(sum(map(len, graphs)), "step")
     if len(graphs) > 1:
         steps += f" in {len(graphs)} runs"
+    parts = [f"{steps} ({begin} to {end})", counted(first.n_nodes, "node")]
+    if first.classes is not None:
+        parts[-1] += f" in {len(first.classes):,} classes"
+    if first.n_features:
+        parts.append(_named(first.features, "feature"))
+    if first.covariates is not None:
+        parts.append(f"given {_named(first.covariate_names, 'covariate')}")
+    if first.flat_edges.offsets is None:
+        parts.append(counted(first.flat_edges.pairs.shape[1], "edge"))
+    else:
+        parts.append(counted(sum(graph.flat_edges.pairs.shape[1] for graph in graphs), "timed edge"))
     if not first.n_features:
-        edges = counted(sum(graph.flat_edges.pairs.shape[1] for graph in graphs), "timed edge")
-        return f"events in {steps} ({begin} to {end}), {counted(first.n_nodes, 'node')}, {edges}"
-    names = first.features.tolist()
-    are_named = len(names) <= _MOST_FEATURES_NAMED and isinstance(names[0], str)
-    features = ", ".join(names) if are_named else counted(len(names), "feature")
-    edges = counted(first.flat_edges.pairs.shape[1], "edge" if first.flat_edges.offsets is None else "timed edge")
+        n_empty = sum(len(graph) - np.count_nonzero(np.bincount(graph.flat_edges.steps)) for graph in graphs)
+        return f"events in {', '.join(parts)}; {counted(int(n_empty), 'empty step')}"
     # Step by step, because the values may be a mapped file larger than memory.
     n_missing = sum(np.isnan(step).sum() for graph in graphs for step in graph.x)
-    missing = n_missing / sum(graph.x.size for graph in graphs)
-    return f"{steps} ({begin} to {end}), {counted(first.n_nodes, 'node')}, {features}, {edges}; {missing:.1%} missing"
+    return f"{', '.join(parts)}; {n_missing / sum(graph.x.size for graph in graphs):.1%} missing"
+
+
+def _named(labels: pd.Index, noun: str) -> str:
+    are_named = len(labels) <= _MOST_FEATURES_NAMED and isinstance(labels[0], str)
+    return ", ".join(labels) if are_named else counted(len(labels), noun)
 
 
 def steps_before(graphs: list[TemporalGraph], stop: int) -> list[TemporalGraph]:

@@ -2,18 +2,19 @@
 
 import os
 import re
+from dataclasses import fields
 
 import typer
+
+from probgraph.cli.options import Data
 
 # torchrun sets these. Only the first process speaks and writes.
 RANK = int(os.environ.get("RANK", 0))
 N_RANKS = int(os.environ.get("WORLD_SIZE", 1))
 
 SHORT_NAMES = {"n_states": "states", "n_layers": "layers", "random_state": "seed", "dayfirst": "day-first"}
-_ARGUMENT = re.compile(
-    r"\b(?P<name>step|nodes|time|node|features|targets|source|target|weight|coordinates|edges|decimal|encoding)="
-    r"(?P<value>'[^']+')?"
-)
+_READING = "|".join(field.name for field in fields(Data)[1:])
+_ARGUMENT = re.compile(rf"\b(?P<name>{_READING})=(?P<value>'[^']+'|\[[^\]]+\]|\d+(\.\d+)?)?")
 
 
 def note(message: str) -> None:
@@ -36,7 +37,10 @@ def in_options(message: str) -> str:
     """A message of the library on one line, with `time='day'` turned into `--time 'day'`."""
 
     def as_option(found: re.Match[str]) -> str:
-        return f"{flag(found['name'])} {found['value']}" if found["value"] else flag(found["name"])
+        value = found["value"] or ""
+        if value.startswith("["):  # ['year', 'week'] is 'year,week'
+            value = re.sub("'?, '?", ",", value[1:-1])
+        return f"{flag(found['name'])} {value}".strip()
 
     message = message.replace("dayfirst=True or dayfirst=False", "--day-first or --month-first")
     return _ARGUMENT.sub(as_option, " ".join(message.splitlines()))

@@ -37,27 +37,42 @@ Report = Annotated[Path | None, out_option("Also write a report (.html) or the t
 class Data:
     """What to read. All but the first are arguments of `probgraph.read`."""
 
-    data: Annotated[str, typer.Argument(help=f"A CSV, TSV, Parquet or .npy file, or one of {', '.join(DATA_SETS)}.")]
+    data: Annotated[
+        str,
+        typer.Argument(
+            help=f"Values or a list of events, as text, xlsx, Parquet or .npy; or one of {', '.join(DATA_SETS)}."
+        ),
+    ]
     edges: Annotated[
-        Path | None, _reading("A list of edges, an adjacency matrix, or coordinates.", "--edges", "-e")
+        Path | None, _reading("A list of edges or events, an adjacency matrix, or coordinates.", "--edges", "-e")
     ] = None
-    step: Annotated[Text, _reading("The length of a step, such as 10min, 1D, month or 600.")] = None
-    nodes: Annotated[Path | None, _reading("A table with a row per node: its label, and any attributes.")] = None
-    time: Annotated[Text, _reading("The column of times.")] = None
-    node: Annotated[Text, _reading("The column of node labels.")] = None
-    features: Annotated[Text, _reading("The columns of values, parted by commas.", default="all with numbers")] = None
-    targets: Annotated[Text, _reading("The columns that compare predicts.", default="later values")] = None
+    step: Annotated[Text, _reading("Its length: 10min, 1D, week, month, 600, ...", default="the usual gap")] = None
+    nodes: Annotated[Path | None, _reading("A row per node: its label, and any attributes or targets.")] = None
+    time: Annotated[Text, _reading("The column of times. Part several columns by commas, here and below.")] = None
+    node: Annotated[Text, _reading("The columns of node labels, or none.")] = None
+    features: Annotated[Text, _reading("The columns of values.", default="all with numbers")] = None
+    targets: Annotated[
+        Text, _reading("The columns that compare predicts; or of --nodes, such as classes.", default="later values")
+    ] = None
+    covariates: Annotated[Text, _reading("The columns that are known in advance, such as holidays.")] = None
+    aggregate: Annotated[Text, _reading("For several values in a step: mean, sum or last.", default="mean")] = None
     source: Annotated[Text, _reading("The column of each edge's sender.")] = None
     target: Annotated[Text, _reading("The column of each edge's receiver.")] = None
-    weight: Annotated[Text, _reading("The column of edge weights.")] = None
+    weight: Annotated[Text, _reading("The column of edge weights, or none.")] = None
+    edge_time: Annotated[Text, _reading("The column of times in --edges, or none.")] = None
     directed: Annotated[
         Switch, _reading("Whether edges run one way.", "--directed/--undirected", default="directed")
     ] = None
     coordinates: Annotated[Text, _reading("The columns that place a node.", default="lat,lon or x,y")] = None
     neighbours: Annotated[Count, _reading("How many nearest nodes send to each.", default="4")] = None
     max_gap: Annotated[Count, _reading("Split the series where more steps than this are empty.")] = None
+    time_format: Annotated[
+        Text, _reading("Such as %d/%m/%y; or number, unix, spreadsheet, isoweek, epiweek or quarter.")
+    ] = None
+    timezone: Annotated[Text, _reading("Of the times, such as Europe/Berlin.")] = None
     dayfirst: Annotated[Switch, _reading("How to read 01/02/2024.", "--day-first/--month-first")] = None
     decimal: Annotated[Text, _reading("The decimal mark: . or ,")] = None
+    missing: Annotated[Text, _reading("Further marks of a missing value, parted by commas.")] = None
     encoding: Annotated[Text, _reading("Of the text.", default="utf-8")] = None
 
     def given(self) -> dict[str, Any]:

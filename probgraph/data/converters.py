@@ -110,7 +110,9 @@ def from_pyg(snapshots: Iterable[Any], **labels: Any) -> TemporalGraph:
     ----------
     snapshots : iterable of torch_geometric.data.Data
         One per step, all with the same nodes; a signal of PyTorch Geometric Temporal yields them. Each gives `x`
-        [N, F], `edge_index` [2, E], `y`, and `edge_weight` or else an `edge_attr` of one column. Only `x` is needed.
+        [N, F], `y`, and its edges: `edge_index` [2, E] with `edge_weight` or else an `edge_attr` of one column, or
+        a sparse `adj_t` or `adj`. Only `x` is needed. Where a step lacks the others, it has no edges, edges that
+        weigh 1, or missing targets.
     **labels
         Passed on to `TemporalGraph`, such as `nodes`, `times` and `features`.
 
@@ -128,25 +130,54 @@ def from_pyg(snapshots: Iterable[Any], **labels: Any) -> TemporalGraph:
     (5, 3, 2)
     """
     steps = list(snapshots)
-
-    def gathered(name: str) -> list[Array] | None:
-        """An attribute of every step; None if any lacks it."""
-        if any(getattr(step, name, None) is None for step in steps):
-            return None
-        return [getattr(step, name).detach().cpu().numpy() for step in steps]
-
-    x, edges, y = gathered("x"), gathered("edge_index"), gathered("y")
-    if not x:
+    x, y = ([_array(getattr(step, name, None)) for step in steps] for name in ("x", "y"))
+    if not steps or any(values is None for values in x):
         raise ValueError("Every snapshot needs x, and there must be at least one.")
-    weights = gathered("edge_weight") or gathered("edge_attr")
-    if weights:
-        if any(array.size != len(array) for array in weights):
-            raise ValueError("edge_attr has several columns. Set edge_weight to the one that weighs the edges.")
-        weights = [array.ravel() for array in weights]
+    example = next((targets for targets in y if targets is not None), None)
+    targets = None if example is None else [np.full(example.shape, np.nan) if item is None else item for item in y]
+    links = [_snapshot_edges(step, number) for number, step in enumerate(steps)]
+    edges = [pairs for pairs, _ in links]
+    weights = [np.ones(pairs.shape[1]) if own is None else own for pairs, own in links]
+    is_weighted = any(own is not None for _, own in links)
     if _is_constant(edges) and _is_constant(weights):
-        return TemporalGraph(x, edges[0] if edges else None, weights[0] if weights else None, y, **labels)
-    return TemporalGraph(x, edges, weights, y, **labels)
+        return TemporalGraph(x, edges[0], weights[0] if is_weighted else None, targets, **labels)
+    return TemporalGraph(x, edges, weights if is_weighted else None, targets, **labels)
 
 
-def _is_constant(arrays: list[Array] | None) -> bool:
-    return arrays is None or all(np.array_equal(array, arrays[0]) for array in arrays)
+def _array(tensor: Any) -> Any:
+    return tensor.detach().cpu().numpy() if hasattr(tensor, "detach") else tensor
+
+
+def _snapshot_edges(snapshot: Any, step: int) -> tuple[Array, Array | None]:
+    """Its pairs [2, E], and its weights [E] if it has any."""
+    pairs, adj_t, adj, weights, attributes = (
+        getattr(snapshot, name, None) for name in ("edge_index", "adj_t", "adj", "edge_weight", "edge_attr")
+    )
+    weights = attributes if weights is None else weights
+    if pairs is None and adj_t is not None:
+        pairs, weights = _entries(adj_t)
+        pairs = pairs.flip(0)  # its rows are the receivers
+    elif pairs is None and adj is not None:
+        pairs, weights = _entries(adj)
+    if pairs is None:
+        return np.empty((2, 0), np.int64), None
+    if weights is None:
+        return _array(pairs), None
+    weights = _array(weights)
+    if weights.size != len(weights):
+        raise ValueError(
+            f"edge_attr has several columns at step {step}. Set edge_weight to the one that weighs the edges."
+        )
+    return _array(pairs), weights.ravel()
+
+
+def _entries(matrix: Any) -> tuple[Any, Any]:
+    """The places [2, E] and values of a torch matrix in any layout, or of torch_sparse's."""
+    if hasattr(matrix, "to_torch_sparse_coo_tensor"):
+        matrix = matrix.to_torch_sparse_coo_tensor()
+    entries = matrix.to_sparse_coo().coalesce()
+    return entries.indices(), entries.values()
+
+
+def _is_constant(arrays: list[Array]) -> bool:
+    return all(np.array_equal(array, arrays[0]) for array in arrays)

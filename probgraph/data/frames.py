@@ -42,7 +42,12 @@ def _row(table: pd.DataFrame, position: int, name: str) -> str:
 
 
 def numbers_in(table: pd.DataFrame, table_name: str, columns: Sequence[Hashable], hint: str = "") -> Array:
-    """[rows, columns] floats."""
+    """[rows, columns] floats, which may be a view of the table."""
+    chosen = table[list(columns)]
+    if all(isinstance(dtype, np.dtype) and dtype.kind in "iufb" for dtype in chosen.dtypes):
+        result = chosen.to_numpy(float)
+        if not np.isinf(result).any():
+            return result
     result = np.empty((len(columns), len(table)))
     for position, name in enumerate(columns):
         column = table[name]
@@ -57,10 +62,27 @@ def numbers_in(table: pd.DataFrame, table_name: str, columns: Sequence[Hashable]
     return result.T
 
 
+def first_duplicate(cells: Array) -> tuple[int, int] | None:
+    """The positions of the first two equal numbers, if any are."""
+    ordered = np.sort(cells)
+    if not (ordered[1:] == ordered[:-1]).any():
+        return None
+    second = int(pd.Index(cells).duplicated().argmax())
+    return int((cells == cells[second]).argmax()), second
+
+
+def check_density(n_values: int, n_steps: int, n_nodes: int) -> None:
+    """Refuse a large grid that a few values would leave nearly empty."""
+    if n_steps * n_nodes > max(_CELLS_PER_ROW * n_values, _SPARE_CELLS):
+        raise ValueError(
+            f"{n_values:,} values would become {n_steps:,} steps of {n_nodes:,} nodes, over 99% empty. Check which "
+            "columns hold the times and the nodes, or use coarser steps."
+        )
+
+
 def _refuse_duplicates(values: pd.DataFrame, cells: Array, keys: list[Hashable], hint: str = "") -> None:
-    if np.bincount(cells).max() > 1:
-        second = int(pd.Index(cells).duplicated().argmax())
-        first = int((cells == cells[second]).argmax())
+    if (pair := first_duplicate(cells)) is not None:
+        first, second = pair
         place = " and ".join(f"{key} {values[key].iloc[second]}" for key in keys)
         rows = f"Rows {values.index[first]} and {values.index[second]} of {values.attrs.get('name', 'values')}"
         raise ValueError(f"{rows} are duplicates: both have {place}.{hint}")
@@ -101,11 +123,7 @@ def _values(
     numbers, nodes = pd.factorize(values[node], sort=True)
     if (numbers < 0).any():
         raise ValueError(f"{_row(values, int(numbers.argmin()), 'values')} has no {node}.")
-    if len(grid) * len(nodes) > max(_CELLS_PER_ROW * len(values), _SPARE_CELLS):
-        raise ValueError(
-            f"{len(values):,} rows would become {len(grid):,} steps of {len(nodes):,} nodes, over 99% empty. "
-            f"Check that {time!r} holds the times and {node!r} the nodes, or use coarser steps."
-        )
+    check_density(len(values), len(grid), len(nodes))
     _refuse_duplicates(values, steps * len(nodes) + numbers, [time, node])
     arrays = {"nodes": pd.Index(nodes.tolist(), tupleize_cols=False), "times": grid, "features": features}
     for name, chosen in [("x", features), ("y", targets)][: 1 + bool(targets)]:
@@ -126,7 +144,22 @@ def _positions(edges: pd.DataFrame, labels: pd.Index, known: pd.Index, kind: str
     return positions
 
 
-def edge_arrays(
+def check_weights(edges: pd.DataFrame, weights: Array, hint: str = "") -> None:
+    """`weights` are those of the table's rows."""
+    if not (valid := np.isfinite(weights) & (weights >= 0)).all():
+        row = int(valid.argmin())
+        raise ValueError(
+            f"{_row(edges, row, 'edges')} has weight {weights[row]}: weights must be finite and not negative.{hint}"
+        )
+
+
+def lack_reverse(pairs: Array, steps: Array) -> Array:
+    """[E]: the edges to add backwards to an undirected list. One that is listed both ways must not count double."""
+    listed, reverse = (pd.MultiIndex.from_arrays([steps, *order]) for order in (pairs, pairs[::-1]))
+    return ~reverse.isin(listed)
+
+
+def _edge_arrays(
     edges: pd.DataFrame,
     nodes: pd.Index,
     grid: pd.Index,
@@ -137,18 +170,12 @@ def edge_arrays(
 ) -> dict[str, Any]:
     pairs = np.stack([_positions(edges, pd.Index(edges[end]), nodes, "node") for end in ends])
     weights = np.ones(len(edges)) if weight is None else numbers_in(edges, "edges", [weight])[:, 0]
-    if not (valid := np.isfinite(weights) & (weights >= 0)).all():
-        row = int(valid.argmin())
-        raise ValueError(
-            f"{_row(edges, row, 'edges')} has weight {weights[row]}: weights must be finite and not negative."
-        )
+    check_weights(edges, weights)
     steps = (
         np.zeros(len(edges), int) if time is None else _positions(edges, as_times(edges[time], "edges"), grid, "time")
     )
     if not directed:
-        # An edge that the table already lists both ways must not count double.
-        listed, reverse = (pd.MultiIndex.from_arrays([steps, *order]) for order in (pairs, pairs[::-1]))
-        one_way = ~reverse.isin(listed)
+        one_way = lack_reverse(pairs, steps)
         pairs = np.concatenate([pairs, pairs[::-1, one_way]], 1)
         weights, steps = (np.concatenate([array, array[one_way]]) for array in (weights, steps))
 
@@ -182,4 +209,4 @@ def arrays_from_frames(
     ends = [_require(edges, "edges", source, "source"), _require(edges, "edges", target, "target")]
     weight = _find(edges, weight) if weight in ("weight", None) else _require(edges, "edges", weight, "weight")
     edge_time = _find(edges, time) or _find(edges, "time")
-    return arrays | edge_arrays(edges, pd.Index(arrays["nodes"]), arrays["times"], edge_time, ends, weight, directed)
+    return arrays | _edge_arrays(edges, pd.Index(arrays["nodes"]), arrays["times"], edge_time, ends, weight, directed)

@@ -1,145 +1,164 @@
-"""Edges from a list, an adjacency matrix, or coordinates."""
-
-from typing import Any
+"""The edges of a graph of values, from a list, an adjacency matrix, or coordinates."""
 
 import numpy as np
 import pandas as pd
 
-from probgraph._core.validation import check_integer
-from probgraph.data.coordinates import nearest_edges, on_sphere
-from probgraph.data.frames import edge_arrays, numbers_in
+from probgraph._core.typing import Array
+from probgraph.data.edges import Edges
+from probgraph.data.frames import check_weights, lack_reverse
 from probgraph.data.graph import TemporalGraph
-from probgraph.reading import columns, parsing
+from probgraph.reading import clocks, columns, places, roles
+from probgraph.reading.events import load_edges, summed_edges
+from probgraph.reading.request import as_list
+from probgraph.reading.steps import steps_on_grid
 from probgraph.reading.tables import Table
-from probgraph.reading.values import Names, named
 
 
-def _share_known(texts: Any, graph: TemporalGraph) -> float:
-    return (
-        float(np.mean(pd.Index([parsing.label(text) for text in texts]).isin(graph.nodes.astype(str))))
-        if len(texts)
-        else 0.0
-    )
+def _lasting(pairs: Array, weights: Array | None, directed: bool) -> Edges:
+    if not directed:
+        one_way = lack_reverse(pairs, np.zeros(pairs.shape[1], int))
+        pairs = np.hstack([pairs, pairs[::-1, one_way]])
+        weights = None if weights is None else np.concatenate([weights, weights[one_way]])
+    return Edges(pairs, weights, None)
 
 
-def _from_list(
-    table: Table, graph: TemporalGraph, ends: list[str], time: str | None, weight: str | None, directed: bool
-) -> dict[str, Any]:
-    others = [name for name in table.columns if name not in ends]
-    named_alike = next((name for name in others if time and columns.key(name) == columns.key(time)), None)
-    time = named_alike or columns.find(table, "time", None, (columns.TIME[0], columns.TIME[1].removesuffix(" index")))
-    weight = columns.find(table, "weight", weight, columns.WEIGHT)
-    if weight is None and (
-        unused := [name for name in others if name != time and not name[-1].isdigit()]
-        or [name for name in others if name == "column 3"]
-    ):
-        table.dialect.notes.append(f"The edges are unweighted; to use {unused[0]!r} of {table.name}, give weight=.")
-    frame = table.load([*ends, *filter(None, [time])], list(filter(None, [weight])))
-    for end in ends:
-        frame[end] = columns.as_labels(frame[end], graph.nodes)
-    if time is not None:
-        frame[time] = columns.as_times(frame[time], table)
-    return edge_arrays(frame, graph.nodes, graph.times, time, list(ends), weight, directed)
-
-
-def _from_matrix(table: Table, graph: TemporalGraph, directed: bool) -> dict[str, Any]:
-    """Each row sends to each column. Rows have labels of their own, or follow the order of the columns."""
-    has_labels = _share_known(table.columns[:1], graph) == 0
-    receivers = table.columns[has_labels:]
-    frame = table.load(table.columns[:has_labels], receivers)
-    if not has_labels and len(frame) != len(receivers):
-        raise ValueError(f"{table.name} has {len(frame)} rows for {len(receivers)} nodes, and no column of row labels.")
-    senders = frame[table.columns[0]].to_numpy() if has_labels else np.array(receivers)
-    weights = np.nan_to_num(numbers_in(frame, table.name, receivers), posinf=np.inf, neginf=-np.inf)
-    rows, places = weights.nonzero()
-    ends = {"source": senders[rows], "target": np.array(receivers)[places]}
-    listed = pd.DataFrame(
-        {end: columns.as_labels(pd.Series(labels), graph.nodes) for end, labels in ends.items()}, frame.index[rows]
-    )
-    listed["weight"], listed.attrs = weights[rows, places], frame.attrs
-    return edge_arrays(listed, graph.nodes, graph.times, None, ["source", "target"], "weight", directed)
-
-
-def _from_places(table: Table, graph: TemporalGraph, axes: list[str], count: int, directed: bool) -> dict[str, Any]:
-    others = [name for name in table.columns if name not in axes]
-    node = max(others, key=lambda name: _share_known(set(table.sample[name]), graph), default=None)
-    if node is None or not _share_known(table.sample[node], graph):
-        raise ValueError(
-            f"No column of {table.name} holds the labels of the nodes, such as {graph.nodes.tolist()[0]!r}."
-        )
-    frame = table.load([node], axes)
-    positions, points = (
-        graph.nodes.get_indexer(pd.Index(columns.as_labels(frame[node], graph.nodes))),
-        numbers_in(frame, table.name, axes),
-    )
-    if (again := pd.Index(positions).duplicated() & (positions >= 0)).any():
-        row = int(again.argmax())
-        raise ValueError(f"Row {frame.index[row]} of {table.name} gives {frame[node].iloc[row]!r} a second place.")
-    if (positions < 0).any():
-        first = frame[node].iloc[int(positions.argmin())]
-        table.dialect.notes.append(
-            f"{(positions < 0).sum()} rows of {table.name} are for nodes with no values, such as {first!r}."
-        )
-    angles = [
-        next((i for i, name in enumerate(axes) if columns.is_among(name, usual)), None)
-        for usual in (columns.LATITUDE, columns.LONGITUDE)
-    ]
-    if angles[0] is not None and angles[1] is not None:
-        if (wrong := np.abs(points[:, angles[0]]) > 90).any():
+def _list_time(table: Table, graph: TemporalGraph, others: list[str]) -> list[str]:
+    """The columns of times, which may have the names of those of the values."""
+    request = table.request
+    alike = [columns.matching(table, name) for name in as_list(request.time) if not str(name).isdecimal()]
+    if request.edge_time is None and alike and all(name in others for name in alike):
+        return list(map(str, alike))
+    time = roles.find_time(table, others, request.edge_time, "edge_time")
+    if time or request.edge_time is not None or table.has_header or graph.times.dtype.kind not in "iuf":
+        return time
+    for name in others:
+        numbers = pd.to_numeric(table.sample[name], errors="coerce")
+        is_within = numbers >= graph.times[0] if request.step else numbers.isin(graph.times)
+        if is_within.all() and numbers.nunique() > 1:
             raise ValueError(
-                f"Row {frame.index[int(wrong.argmax())]} of {table.name} has a latitude beyond 90 degrees."
+                f"{name!r} of {table.name} could hold the edges' times. Give edge_time={name[-1]}, or edge_time='none' "
+                "for edges that always hold."
             )
-        points = on_sphere(points[:, angles[0]], points[:, angles[1]])
-    placed = np.flatnonzero((positions >= 0) & np.isfinite(points).all(1))
-    placed = placed[
-        graph.nodes[positions[placed]].astype(str).argsort()
-    ]  # so that ties do not depend on the rows' order
-    if len(lost := graph.nodes.delete(positions[placed])):
-        table.dialect.notes.append(
-            f"{len(lost)} of the nodes, such as {lost.tolist()[0]!r}, have no coordinates and so no edges."
-        )
-    pairs = (
-        positions[placed][nearest_edges(points[placed], check_integer("neighbours", count, 1))]
-        if len(placed)
-        else np.zeros((2, 0), int)
-    )
-    return {"edges": pairs if directed else np.unique(np.hstack([pairs, pairs[::-1]]), axis=1), "weights": None}
+    return []
 
 
-def read_links(
-    table: Table,
-    graph: TemporalGraph,
-    time: str | None,
-    source: str | None,
-    target: str | None,
-    weight: str | None,
-    coordinates: Names,
-    neighbours: int,
-    directed: bool,
-) -> dict[str, Any]:
-    """The `edges` and `weights` of a `TemporalGraph`."""
-    if coordinates is not None:
-        return _from_places(table, graph, named(table, "coordinates", coordinates), neighbours, directed)
-    names, width = table.columns, len(table.columns)
-    if source is None and _share_known(names[1:], graph) > 0.5 and len(names) >= min(graph.n_nodes, 4):
-        entries = table.sample[names[1]]
-        if columns.holds_numbers(entries) and (width > 3 or width - 1 <= len(entries) <= width):
-            return _from_matrix(table, graph, directed)
-    ends = [
-        columns.find(table, "source", source, columns.SOURCE),
-        columns.find(table, "target", target, columns.TARGET),
-    ]
-    if ends == [None, None]:
-        for usual in ((columns.LATITUDE, columns.LONGITUDE), (("x",), ("y",))):
-            if all(axes := [columns.find(table, "coordinates", None, axis) for axis in usual]):
-                return _from_places(table, graph, list(map(str, axes)), neighbours, directed)
-        if _share_known(names[:2], graph) > 0 and table.is_text:
-            table.without_header()
-        fitting = [name for name in table.columns if _share_known(table.sample[name], graph) > 0.5]
-        ends = list(fitting[:2]) if fitting[:2] == table.columns[:2] or len(fitting) == 2 else ends
-    if ends[0] is None or ends[1] is None:
+def _from_list(table: Table, graph: TemporalGraph, ends: list[str]) -> Edges:
+    request = table.request
+    others = [name for name in table.columns if name not in ends]
+    weight = roles.find_weight(table, others)
+    others = [name for name in others if name != weight]
+    time = _list_time(table, graph, others)
+    others = [name for name in others if name not in time]
+    has_spare_numbers = len(others) == 1 and columns.holds_only_numbers(table.sample[others[0]])
+    if time and request.weight is None and not table.has_header and has_spare_numbers:
+        weight = others[0]
+    frame, cells, weights = load_edges(table, roles.Roles(ends, time, weight))
+    pairs = columns.node_numbers(table, frame.index, cells, graph.nodes).reshape(2, -1)
+    if time and len(frame):
+        times = clocks.read_times(table, frame, time, graph.times)
+        steps = steps_on_grid(times, graph.times, request.step)[times.codes]
+        return summed_edges(pairs, steps, weights, (graph.n_steps, graph.n_nodes), request.directed)
+    # A table of distances puts each node at 0 from itself, which is no edge.
+    is_loop = pairs[0] == pairs[1]
+    may_hold_distances = weight is None and has_spare_numbers and is_loop.any()
+    if may_hold_distances and (table.load(numbers=others)[others[0]][is_loop] == 0).all():
+        request.note(f"Left out the rows of {table.name} that put a node at 0 from itself.")
+        pairs = pairs[:, ~is_loop]
+    return _lasting(pairs, weights, request.directed)
+
+
+def _from_matrix(table: Table, nodes: pd.Index, has_row_labels: bool) -> Edges:
+    """Each row sends to each column. Where only one of the two has labels, the other is in the same order."""
+    labels, entries = table.columns[: int(has_row_labels)], table.columns[int(has_row_labels) :]
+    frame = table.load(labels, entries)
+    if not (has_row_labels and table.has_header) and len(frame) != len(entries):
         raise ValueError(
-            f"{table.name} is not a list of edges, a matrix or coordinates that probgraph recognises. Its columns are "
-            f"{', '.join(map(repr, names[:12]))}: name them with source= and target=, or with coordinates=."
+            f"{table.name} has {len(frame)} rows for {len(entries)} nodes, and no labels to match them by."
         )
-    return _from_list(table, graph, [ends[0], ends[1]], time, weight, directed)
+    senders = receivers = np.arange(len(nodes))
+    if table.has_header:
+        header = columns.as_labels(pd.Series(entries))
+        senders = receivers = columns.node_numbers(table, pd.Index([1] * len(entries)), header, nodes)
+    if has_row_labels:
+        senders = columns.node_numbers(table, frame.index, columns.as_labels(frame[labels[0]]), nodes)
+        receivers = receivers if table.has_header else senders
+    weights = np.nan_to_num(table.numbers_of(frame, entries))
+    check_weights(frame, weights.min(axis=1))
+    rows, cells = weights.nonzero()
+    return _lasting(np.stack([senders[rows], receivers[cells]]), weights[rows, cells], table.request.directed)
+
+
+def _is_labelled_matrix(table: Table, nodes: pd.Index) -> bool:
+    """With the nodes' labels as its header."""
+    header, n_rows = [cell for cell in table.first_row[1:] if cell], len(table.sample)
+    width = len(table.columns)
+    if columns.share_known(header, nodes) <= 0.5 or len(set(header)) < len(header) or width < min(len(nodes), 4):
+        return False
+    is_square = width - 1 <= n_rows <= width
+    has_corner = not columns.share_known(table.first_row[:1], nodes)
+    is_shaped = width > roles.WIDEST_LIST or (is_square and n_rows == width - has_corner) or (has_corner and width > 3)
+    return is_shaped and columns.holds_numbers(table.sample[table.columns[1]])
+
+
+def _from_unnamed(table: Table, graph: TemporalGraph, has_own_order: bool) -> Edges | None:
+    """From a table whose header, if it has one, says nothing."""
+    nodes, width, sample = graph.nodes, len(table.columns), table.sample
+    first = table.columns[: roles.WIDEST_LIST + 1]
+    fitting = [name for name in first if columns.share_known(sample[name], nodes) > 0.5]
+    are_numbers = [columns.holds_only_numbers(sample[name]) for name in first]
+    is_square = not table.has_header and (width > roles.WIDEST_LIST or len(sample) == len(nodes))
+    has_ends = fitting[:2] == first[:2] or len(fitting) == 2
+    is_one_per_node = fitting[:1] == first[:1] and sample[first[0]].is_unique and all(are_numbers[1:])
+    if is_square and width == len(nodes) and all(are_numbers) and not (is_one_per_node and width > 2):
+        if has_ends and width <= 3 and sample[first[:2]].isin(nodes.astype(str)).all(axis=None):
+            raise ValueError(
+                f"{table.name} could be a matrix or a list of edges. Give a matrix the nodes' labels as a header; "
+                "for a list, give source=1 and target=2."
+            )
+        if not has_own_order and nodes.dtype.kind not in "iu":
+            raise ValueError(f"The matrix {table.name} has no labels. List the nodes in its order with nodes=.")
+        table.request.note(
+            f"The matrix {table.name} has no labels, so its order was taken as {columns.listed(nodes.tolist())}."
+        )
+        return _from_matrix(table, nodes, has_row_labels=False)
+    if is_square and width == len(nodes) + 1 > 3 and is_one_per_node:
+        return _from_matrix(table, nodes, has_row_labels=True)
+    if has_ends:
+        if len(fitting) > 2 and graph.times.dtype.kind in "iuf" and table.request.edge_time is not None:
+            fitting = [name for name in fitting if name != columns.matching(table, as_list(table.request.edge_time)[0])]
+        return _from_list(table, graph, fitting[:2])
+    # Among nodes that are numbers, whole ones may as well be unknown nodes.
+    has_axes = width == 3 and (nodes.dtype.kind not in "iu" or columns.holds_fractions(sample[first[1]]))
+    if not table.has_header and has_axes and fitting[:1] == first[:1] and all(are_numbers[1:]):
+        return places.nearest_neighbours(table, nodes, first[1:], is_named=False)
+    return None
+
+
+def read_edges(table: Table, graph: TemporalGraph, has_own_order: bool) -> Edges:
+    """`has_own_order` tells whether the user put the graph's nodes in their order."""
+    request, nodes = table.request, graph.nodes
+    is_list = request.source is not None or request.target is not None
+    if not is_list and request.coordinates is None and _is_labelled_matrix(table, nodes):
+        return _from_matrix(table, nodes, has_row_labels=not columns.share_known(table.columns[:1], nodes))
+    if table.is_text:
+        expected = [request.source, request.target, request.weight, *as_list(request.coordinates)]
+        columns.settle_header(table, nodes, [name for name in expected if name is not None])
+    elif roles.lacks_header(table):
+        table.without_header()
+    if request.coordinates is not None:
+        return places.nearest_neighbours(
+            table, nodes, columns.find_all(table, "coordinates", request.coordinates), True
+        )
+    if ends := roles.named_ends(table):
+        if not is_list:  # of ids and names, those that the values use
+            offered = [ends, *roles.prefixed_ends(table)]
+            ends = max(offered, key=lambda pair: columns.share_known(table.sample[pair[0]], nodes) > 0.5)
+        return _from_list(table, graph, ends)
+    if axes := places.named_axes(table):
+        return places.nearest_neighbours(table, nodes, axes, is_named=True)
+    if (edges := _from_unnamed(table, graph, has_own_order)) is None:
+        raise ValueError(
+            f"{table.name} is not a list of edges, a matrix or coordinates of nodes such as {nodes.tolist()[0]!r}. Its "
+            f"columns are {columns.listed(table.columns)}: name them with source= and target=, or with coordinates=."
+        )
+    return edges

@@ -7,93 +7,86 @@ import pandas as pd
 
 from probgraph._core.typing import Array
 from probgraph.data.edges import Edges
-from probgraph.data.frames import numbers_in
+from probgraph.data.frames import check_weights
 from probgraph.data.graph import TemporalGraph
-from probgraph.data.timeline import regular_grid
-from probgraph.reading import columns
-from probgraph.reading.tables import Dialect, Table
-from probgraph.reading.values import Names, named
+from probgraph.reading import clocks, columns
+from probgraph.reading.nodes import Nodes, read_nodes
+from probgraph.reading.roles import Roles, roles_of_events
+from probgraph.reading.steps import steps_of_events
+from probgraph.reading.tables import Table
 
-_MOST_STEPS = 1_000_000
+_MOST_NODE_STEPS = 10**10  # every model keeps something for each
+
+
+def load_edges(table: Table, roles: Roles) -> tuple[pd.DataFrame, pd.Categorical, Array | None]:
+    """The columns of times; all the senders, then all the receivers; and the weights."""
+    weight = [] if roles.weight is None else [roles.weight]
+    if both := set(roles.ends) & {*roles.time, *weight} or set(roles.time) & set(weight):
+        raise ValueError(f"The column {both.pop()!r} of {table.name} cannot have two roles.")
+    advice = "" if weight else " To weigh the edges by one, give weight=."
+    columns.note_unused(table, [*roles.ends, *roles.time, *weight], advice)
+    frame = table.load(roles.ends, weight, roles.time)
+    weights = table.numbers_of(frame, weight)[:, 0] if weight else None
+    if weights is not None:
+        check_weights(frame, weights, " To leave them out, give weight='none'.")
+    return frame[roles.time], columns.as_labels(*(frame[end] for end in roles.ends)), weights
+
+
+def _summed(keys: Array, weights: Array | None) -> tuple[Array, Array]:
+    """The distinct keys in order, and the total weight of each."""
+    if weights is None:
+        keys, counts = np.unique(keys, return_counts=True)
+        return keys, counts.astype(float)
+    order = keys.argsort()
+    keys = keys[order]
+    starts = np.flatnonzero(np.diff(keys, prepend=-1))
+    totals = np.add.reduceat(weights[order], starts) if len(keys) else weights
+    return keys[starts][totals > 0], totals[totals > 0]
 
 
 def summed_edges(pairs: Array, steps: Array, weights: Array | None, shape: tuple[int, int], directed: bool) -> Edges:
-    """One weighted edge for each pair and step, in order of step, sender and receiver. `shape` is (steps, nodes)."""
+    """One weighted edge for each pair and step, in order of step, sender and receiver. `shape` is (steps, nodes).
+
+    An undirected pair is stored both ways, and a self-loop once. A pair whose events weigh nothing is no edge.
+    """
     n_steps, n_nodes = shape
-    weights = np.ones(len(steps)) if weights is None else weights
+    if n_steps * n_nodes > _MOST_NODE_STEPS or n_steps * n_nodes**2 >= 2**63:
+        raise ValueError(f"{n_steps:,} steps of {n_nodes:,} nodes are too many. Give a longer step=.")
+    bounds = np.arange(n_steps + 1) * n_nodes**2
+    senders, receivers = pairs
+    keys = bounds[steps] + senders * np.int64(n_nodes) + receivers
     if not directed:
-        mirrored = pairs[0] != pairs[1]
-        pairs = np.hstack([pairs, pairs[::-1, mirrored]])
-        steps, weights = (np.concatenate([array, array[mirrored]]) for array in (steps, weights))
-    keys, group = np.unique(np.ravel_multi_index((steps, *pairs), (n_steps, n_nodes, n_nodes)), return_inverse=True)
-    offsets = keys.searchsorted(np.arange(n_steps + 1) * n_nodes**2)
-    return Edges(np.stack(np.divmod(keys % n_nodes**2, n_nodes)), np.bincount(group, weights), offsets)
+        is_link = senders != receivers
+        keys = np.concatenate([keys, (bounds[steps] + receivers * np.int64(n_nodes) + senders)[is_link]])
+        weights = None if weights is None else np.concatenate([weights, weights[is_link]])
+    keys, totals = _summed(keys, weights)
+    offsets, summed = keys.searchsorted(bounds), np.empty((2, len(keys)), np.int64)
+    keys %= n_nodes**2
+    np.divmod(keys, n_nodes, out=(summed[0], summed[1]))
+    return Edges(summed, totals, offsets)
 
 
-def _steps(times: Any, step: Any) -> tuple[pd.Index, Array]:
-    if step is None:
-        grid = regular_grid(times)
-        return grid, grid.get_indexer(times)
-    step = int(step) if isinstance(step, str) and step.isdigit() else step
-    if isinstance(times, pd.DatetimeIndex):
-        step = pd.Timedelta(step)
-        start = times.min().floor(step)
+def read_events(table: Table, nodes: Any) -> TemporalGraph:
+    """A graph with no values, in which every node is present at every step. `nodes` is as the user gave it."""
+    request = table.request
+    for option in ("features", "covariates", "coordinates", "aggregate"):
+        if getattr(request, option) is not None:
+            raise ValueError(f"{option}= needs a table of values, and {table.name} is a list of events.")
+    if nodes is None and (request.targets is not None or request.node is not None):
+        raise ValueError("With a list of events, targets= and node= name columns of a table given as nodes=.")
+    if any(comment.split()[1:2] == ["bip"] for comment in table.comments):
+        request.note(f"{table.name} is bipartite, but a sender and a receiver with the same label became one node.")
+    roles = roles_of_events(table)
+    frame, ends, weights = load_edges(table, roles)
+    times = clocks.read_times(table, frame, roles.time)
+    grid, steps = steps_of_events(times, request.step)
+    if nodes is None:
+        known = Nodes(ends.categories)
+        columns.note_alike(table, known.labels)
     else:
-        step = pd.Timedelta(step).total_seconds() if isinstance(step, str | pd.Timedelta) else step
-        start = times.min()
-    steps = np.asarray((times - start) // step, np.int64)
-    if steps.max() >= _MOST_STEPS:
-        raise ValueError(f"The times would make {steps.max() + 1:,} steps. Give a longer step=.")
-    return start + pd.Index(np.arange(steps.max() + 1)) * step, steps
-
-
-def _node_table(source: Any, dialect: Dialect, targets: Names, n_steps: int) -> dict[str, Any]:
-    if pd.api.types.is_list_like(source) and not isinstance(source, pd.DataFrame):
-        return {"nodes": pd.Index(list(columns.as_labels(pd.Series(list(source)))))}
-    table = Table(source, "nodes", dialect)
-    if table.is_text and table.columns[0].isdigit():
-        table.without_header()
-    frame = table.load(table.columns, [])
-    nodes = pd.Index(list(columns.as_labels(frame.pop(table.columns[0]))))
-    fields: dict[str, Any] = {"nodes": nodes}
-    if targets is not None:
-        labels = columns.as_labels(frame.pop(named(table, "targets", targets)[0]))
-        is_text = labels.categories.dtype.kind not in "iu"
-        y = np.where(labels.codes < 0, np.nan, labels.codes if is_text else labels.categories[labels.codes])
-        fields["y"] = np.broadcast_to(y[:, None], (n_steps, len(y), 1))
-        fields["classes"] = labels.categories if is_text else None
-    return fields | {"attributes": frame.set_axis(nodes) if frame.shape[1] else None}
-
-
-def holds_events(table: Table) -> bool:
-    """Whether a table that was given as values is a list of events."""
-    if len(table.columns) == 3 and all(name.isdigit() for name in table.columns):
-        return True
-    has_ends = all(columns.find(table, "source", None, usual) for usual in (columns.SOURCE, columns.TARGET))
-    return has_ends and not any(columns.is_among(name, columns.NODE) for name in table.columns)
-
-
-def read_events(
-    table: Table, given: dict[str, Any], step: Any, nodes: Any, targets: Names, directed: bool
-) -> TemporalGraph:
-    """A graph with no values. `given` holds the user's names for the time, source, target and weight."""
-    if table.is_text and table.columns[0].isdigit():
-        table.without_header()
-        given = {"time": "column 1", "source": "column 2", "target": "column 3"} | {k: v for k, v in given.items() if v}
-    usual = {"time": columns.TIME, "source": columns.SOURCE, "target": columns.TARGET, "weight": columns.WEIGHT}
-    time, source, target, weight = (columns.find(table, role, given.get(role), usual[role]) for role in usual)
-    if time is None or source is None or target is None:
-        raise columns.missing(table, "time=, source= and target", "no columns of events")
-    frame = table.load([source, target, time], [weight] if weight else [])
-    grid, steps = _steps(columns.as_times(frame[time], table), step)
-    fields = {} if nodes is None else _node_table(nodes, table.dialect, targets, len(grid))
-    ends = columns.as_labels(pd.concat([frame[source], frame[target]]), fields.get("nodes"))
-    labels = fields.setdefault("nodes", ends.categories)
-    pairs = np.append(labels.get_indexer(ends.categories), -1)[ends.codes].reshape(2, -1)
-    if (pairs < 0).any():
-        end, row = np.argwhere(pairs < 0)[0]
-        unknown = frame[[source, target][end]].iloc[row]
-        raise ValueError(f"Row {frame.index[row]} of {table.name} has the unknown node {unknown!r}.")
-    weights = numbers_in(frame, table.name, [weight])[:, 0] if weight else None
-    edges = summed_edges(pairs, steps, weights, (len(grid), len(labels)), directed)
-    return TemporalGraph(np.empty((len(grid), len(labels), 0)), edges, times=grid, **fields)
+        known = read_nodes(nodes, request, ends.categories, request.targets, request.node)
+    pairs = columns.node_numbers(table, frame.index, ends, known.labels).reshape(2, -1)
+    steps, shape = steps.astype(np.int32)[times.codes], (len(grid), len(known.labels))
+    del frame, ends, times  # as large as the edges to come
+    edges = summed_edges(pairs, steps, weights, shape, request.directed)
+    return known.describe(TemporalGraph(np.empty((*shape, 0)), edges, nodes=known.labels, times=grid))

@@ -1,135 +1,181 @@
 """`read`."""
 
+import datetime
 import warnings
+import zoneinfo
+from collections.abc import Iterable, Sequence
 from typing import Any, overload
 
 import numpy as np
 import pandas as pd
 
-from probgraph._core.typing import StrPath
 from probgraph._core.validation import check_choice, check_integer
 from probgraph.data.graph import TemporalGraph
-from probgraph.reading.edges import read_links
-from probgraph.reading.events import holds_events, read_events
-from probgraph.reading.tables import Dialect, Table
-from probgraph.reading.values import Names, read_values
+from probgraph.reading import columns, parsing
+from probgraph.reading.edges import read_edges
+from probgraph.reading.events import read_events
+from probgraph.reading.nodes import is_table, read_nodes
+from probgraph.reading.request import Name, Names, Request, as_list
+from probgraph.reading.roles import holds_events
+from probgraph.reading.steps import parse_step
+from probgraph.reading.tables import Source, Table
+from probgraph.reading.values import AGGREGATES, read_values
+
+Step = str | float | datetime.timedelta | np.timedelta64 | pd.offsets.BaseOffset
 
 
 class ReadingNote(UserWarning):
-    """Something in a file that was left out."""
+    """Something in a file that was left out, or that was read in one of several ways."""
 
 
 @overload
 def read(
-    values: StrPath | pd.DataFrame | None = ...,
-    edges: StrPath | pd.DataFrame | None = ...,
+    values: Source | None = ...,
+    edges: Source | None = ...,
     *,
-    step: Any = ...,
-    nodes: Any = ...,
-    time: str | None = ...,
-    node: str | None = ...,
+    step: Step | None = ...,
+    nodes: Source | Iterable[Any] | None = ...,
+    time: Names = ...,
+    node: Names = ...,
     features: Names = ...,
     targets: Names = ...,
-    source: str | None = ...,
-    target: str | None = ...,
-    weight: str | None = ...,
+    covariates: Names = ...,
+    aggregate: str | None = ...,
+    source: Name | None = ...,
+    target: Name | None = ...,
+    weight: Name | None = ...,
+    edge_time: Names = ...,
     directed: bool = ...,
     coordinates: Names = ...,
     neighbours: int = ...,
     max_gap: None = ...,
+    time_format: str | None = ...,
+    timezone: str | datetime.tzinfo | None = ...,
     dayfirst: bool | None = ...,
     decimal: str | None = ...,
+    missing: str | float | Sequence[str | float] | None = ...,
     encoding: str = ...,
 ) -> TemporalGraph: ...
 
 
 @overload
 def read(
-    values: StrPath | pd.DataFrame | None = ...,
-    edges: StrPath | pd.DataFrame | None = ...,
+    values: Source | None = ...,
+    edges: Source | None = ...,
     *,
-    step: Any = ...,
-    nodes: Any = ...,
-    time: str | None = ...,
-    node: str | None = ...,
+    step: Step | None = ...,
+    nodes: Source | Iterable[Any] | None = ...,
+    time: Names = ...,
+    node: Names = ...,
     features: Names = ...,
     targets: Names = ...,
-    source: str | None = ...,
-    target: str | None = ...,
-    weight: str | None = ...,
+    covariates: Names = ...,
+    aggregate: str | None = ...,
+    source: Name | None = ...,
+    target: Name | None = ...,
+    weight: Name | None = ...,
+    edge_time: Names = ...,
     directed: bool = ...,
     coordinates: Names = ...,
     neighbours: int = ...,
     max_gap: int,
+    time_format: str | None = ...,
+    timezone: str | datetime.tzinfo | None = ...,
     dayfirst: bool | None = ...,
     decimal: str | None = ...,
+    missing: str | float | Sequence[str | float] | None = ...,
     encoding: str = ...,
 ) -> list[TemporalGraph]: ...
 
 
 def read(
-    values: StrPath | pd.DataFrame | None = None,
-    edges: StrPath | pd.DataFrame | None = None,
+    values: Source | None = None,
+    edges: Source | None = None,
     *,
-    step: Any = None,
-    nodes: Any = None,
-    time: str | None = None,
-    node: str | None = None,
+    step: Step | None = None,
+    nodes: Source | Iterable[Any] | None = None,
+    time: Names = None,
+    node: Names = None,
     features: Names = None,
     targets: Names = None,
-    source: str | None = None,
-    target: str | None = None,
-    weight: str | None = None,
+    covariates: Names = None,
+    aggregate: str | None = None,
+    source: Name | None = None,
+    target: Name | None = None,
+    weight: Name | None = None,
+    edge_time: Names = None,
     directed: bool = True,
     coordinates: Names = None,
     neighbours: int = 4,
     max_gap: int | None = None,
+    time_format: str | None = None,
+    timezone: str | datetime.tzinfo | None = None,
     dayfirst: bool | None = None,
     decimal: str | None = None,
+    missing: str | float | Sequence[str | float] | None = None,
     encoding: str = "utf-8",
 ) -> TemporalGraph | list[TemporalGraph]:
-    """Read a graph from CSV, TSV or Parquet files, or from DataFrames.
+    """Read a graph from files or DataFrames: values on a network, a list of events, or both.
+
+    A file is text, which may be compressed, or xlsx or Parquet. A column is given by its name, or by its position
+    from 1. `"none"` for `node`, `weight` or `edge_time` says that no column has that role.
 
     Parameters
     ----------
-    values : path or pandas.DataFrame
+    values : path or pandas.DataFrame, optional
         A row per time and node; or a row per time and a column per node; or the reverse.
     edges : path or pandas.DataFrame, optional
-        A list of edges, an adjacency matrix, or the nodes' coordinates.
-    step : str, number or Timedelta, optional
-        The length of a step of events.
+        A list of edges, an adjacency matrix, or the nodes' coordinates. A list with times is a list of events, and
+        needs no `values`. The events of one pair in one step add up to one weighted edge.
+    step : str, number, timedelta or pandas offset, optional
+        The length of a step, such as "10min", "1D", "working day", "week", "epiweek" or "3 months"; or a number, for
+        times that are numbers. With a duration, such times are Unix times or seconds. By default, the usual gap.
     nodes : list, path or pandas.DataFrame, optional
-        The labels of the nodes of events, or a table with a row for each.
-    time, node : str, optional
-        The columns of times and of node labels, where their names are not usual ones.
-    features, targets : str or list of str, optional
-        The columns of `values` that become `x` and `y`. By default, all with numbers are features.
-    source, target, weight : str, optional
-        The columns of a list of edges, where their names are not usual ones.
+        All the nodes, in order: their labels, or a table with a row for each. Its other columns are `targets`, or
+        else become `attributes`.
+    time, node : column or list of columns, optional
+        Those of the times and of the nodes' labels, where their names are not usual ones.
+    features, targets, covariates : column or list of columns, optional
+        Those that become `x`, `y` and `covariates`. By default, all others with numbers are features. Targets in
+        `nodes` hold at every step, and may be the names of classes.
+    aggregate : {"mean", "sum", "last"}, optional
+        How several values of a node in one step are combined. By default, their mean under `step`, while two rows
+        with the very same time are an error.
+    source, target, weight : column, optional
+        Those of a list of edges, where their names are not usual ones.
+    edge_time : column or list of columns, optional
+        The times of a list of edges that goes with `values`.
     directed : bool, default True
         If false, each edge also runs backwards.
-    coordinates : str or list of str, optional
+    coordinates : column or list of columns, optional
         The columns of `edges` that place a node.
     neighbours : int, default 4
         With coordinates, how many nearest nodes send to each.
     max_gap : int, optional
         More empty steps in a row than this end one graph and begin the next.
+    time_format : str, optional
+        How times are written: codes such as "%d/%m/%y", or one of "number", "unix", "spreadsheet", "isoweek",
+        "epiweek" and "quarter".
+    timezone : str or tzinfo, optional
+        The zone of the times, such as "Europe/Berlin". Unix times and times with an offset are converted to it.
     dayfirst : bool, optional
         Settles dates such as 01/02/2024.
     decimal : {".", ","}, optional
         Settles numbers such as 1,234.
+    missing : str, number or list of them, optional
+        Further marks of a missing value, such as ":" or -999.
     encoding : str, default "utf-8"
         That of the text.
 
     Returns
     -------
     TemporalGraph or list of TemporalGraph
-        A graph with `x` of shape [T, N, F] and the files' labels; with `max_gap`, a list of them.
+        A graph with `x` of shape [T, N, F] and the files' labels; F is 0 for events alone. With `max_gap`, a list.
 
     Warns
     -----
     ReadingNote
-        For whatever is left out.
+        For whatever is left out, or read in one of several ways.
 
     Examples
     --------
@@ -138,33 +184,92 @@ def read(
     >>> graph = pg.read("sales.csv")
     >>> graph.x.shape, graph.nodes.tolist()
     ((2, 2, 1), ['north', 'south'])
+    >>> _ = Path("calls.csv").write_text("source,target,time\\nann,bob,5\\nann,bob,40\\nbob,cy,190\\n")
+    >>> pg.read(edges="calls.csv", step=60)
+    TemporalGraph(steps=4, nodes=3, features=0, timed_edges=2)
     """
-    dialect = Dialect(encoding, check_choice("decimal", decimal, (None, ".", ",")), dayfirst)
-    if (
-        values is not None
-        and edges is None
-        and (source or holds_events(Table(values, "values", Dialect(encoding, decimal, dayfirst))))
-    ):
-        values, edges = None, values
-    if edges is None and (source or target or weight or coordinates):
-        raise ValueError("source=, target=, weight= and coordinates= name columns of a table given as edges=.")
+    request = Request(
+        step=parse_step(step),
+        time=time,
+        node=node,
+        features=features,
+        targets=targets,
+        covariates=covariates,
+        aggregate=check_choice("aggregate", aggregate, (None, *AGGREGATES)),
+        source=source,
+        target=target,
+        weight=weight,
+        edge_time=edge_time,
+        directed=directed,
+        coordinates=coordinates,
+        neighbours=neighbours,
+        max_gap=None if max_gap is None else check_integer("max_gap", max_gap, 0),
+        time_format=time_format,
+        timezone=_zone(timezone),
+        dayfirst=dayfirst,
+        decimal=check_choice("decimal", decimal, (None, ".", ",")),
+        missing=[parsing.label(mark) for mark in as_list(missing)],
+        encoding=encoding,
+    )
+    graph = _read(request, values, edges, nodes)
+    for note in request.notes:
+        warnings.warn(note, ReadingNote, stacklevel=2)
+    return graph if max_gap is None else _split(graph, max_gap)
+
+
+def _zone(timezone: str | datetime.tzinfo | None) -> datetime.tzinfo | None:
+    try:
+        return None if timezone is None else pd.Timestamp("2000-01-01", tz=timezone).tz
+    except (zoneinfo.ZoneInfoNotFoundError, KeyError, ValueError, OSError):
+        raise ValueError(f"There is no time zone {timezone!r}. Give one such as timezone='Europe/Berlin'.") from None
+
+
+def _read(request: Request, values: Source | None, edges: Source | None, nodes: Any) -> TemporalGraph:
     if values is None:
         if edges is None:
             raise ValueError("Give a table of values, or a list of events as edges=.")
-        given = {"time": time, "source": source, "target": target, "weight": weight}
-        return read_events(Table(edges, "edges", dialect), given, step, nodes, targets, directed)
-    graph = read_values(Table(values, "values", dialect), time, node, features, targets)
-    if edges is not None:
-        links = read_links(
-            Table(edges, "edges", dialect), graph, time, source, target, weight, coordinates, neighbours, directed
+        return read_events(Table(edges, "edges", request), nodes)
+    table = Table(values, "values", request)
+    if edges is None and (request.source is not None or request.target is not None or holds_events(table)):
+        return read_events(Table(values, "edges", request), nodes)
+    if edges is None and (request.weight or request.coordinates or request.edge_time):
+        raise ValueError("weight=, edge_time= and coordinates= name columns of a table given as edges=.")
+    if edges is not None and holds_events(table, by_header_only=True):
+        raise ValueError(
+            f"{table.name} is a list of events, which takes no other edges. If it holds values, name its columns "
+            "with node= or features=."
         )
-        graph = graph.replace(**links)
-    for note in dialect.notes:
-        warnings.warn(note, ReadingNote, stacklevel=2)
-    return graph if max_gap is None else _split(graph, check_integer("max_gap", max_gap, 0))
+    graph, has_own_order = _read_values(table, nodes)
+    return (
+        graph
+        if edges is None
+        else graph.replace(edges=read_edges(Table(edges, "edges", request), graph, has_own_order))
+    )
+
+
+def _read_values(table: Table, nodes: Any) -> tuple[TemporalGraph, bool]:
+    """A graph with no edges, and whether the user put its nodes in their order."""
+    targets = table.request.targets
+    are_static = is_table(nodes) and not all(columns.matching(table, name) for name in as_list(targets))
+    are_static |= is_table(nodes) and any(str(name).isdecimal() for name in as_list(targets))
+    graph, rows, has_own_order = read_values(table, None if are_static else targets)
+    if nodes is None:
+        return graph, has_own_order
+    known = read_nodes(nodes, table.request, graph.nodes, targets if are_static else None)
+    cells = pd.Categorical.from_codes(np.arange(graph.n_nodes), graph.nodes)
+    labels = known.labels[columns.node_numbers(table, rows, cells, known.labels)]
+    # A listed node with no values is there all the same, and unobserved.
+    graph = graph.replace(nodes=labels).select_nodes(known.labels, add_absent=True).replace(present=None)
+    return known.describe(graph), True
 
 
 def _split(graph: TemporalGraph, max_gap: int) -> list[TemporalGraph]:
-    steps = np.flatnonzero(~np.isnan(graph.x).all((1, 2)))
-    runs = np.split(steps, np.flatnonzero(np.diff(steps) > max_gap + 1) + 1)
-    return [graph[run[0] : run[-1] + 1] for run in runs] if len(steps) else [graph]
+    offsets = graph.flat_edges.offsets
+    is_filled = ~np.isnan(graph.x).all((1, 2)) if graph.n_features or offsets is None else np.diff(offsets) > 0
+    steps = np.flatnonzero(is_filled)
+    if not len(steps):
+        return [graph]
+    runs = [(run[0], run[-1] + 1) for run in np.split(steps, np.flatnonzero(np.diff(steps) > max_gap + 1) + 1)]
+    if graph.covariates is not None:  # the blank steps at the end hold those of the future
+        runs[-1] = runs[-1][0], len(graph)
+    return [graph[start:stop] for start, stop in runs]

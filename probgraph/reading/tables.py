@@ -1,207 +1,183 @@
-"""A CSV, TSV or Parquet file, or a DataFrame, as a table whose rows know their place."""
+"""A file or a DataFrame as a table whose rows know their place."""
 
-import csv
-import glob
-import gzip
-import itertools
+import io
 import re
 from collections import Counter
-from collections.abc import Collection
-from dataclasses import dataclass, field
-from pathlib import Path
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from probgraph._core.typing import StrPath
-from probgraph.reading import parsing
+from probgraph._core.typing import Array, StrPath
+from probgraph.data.frames import numbers_in
+from probgraph.reading import files, parsing
+from probgraph.reading.cells import TextColumn, read_cells, too_long
+from probgraph.reading.request import Request
+from probgraph.reading.text import TextRows
 
-_SAMPLE_CHARACTERS = 200_000
-_FEWEST_LINES = 30
-_BEYOND = " beyond the header"  # a column that must stay empty
+Source = StrPath | pd.DataFrame
 
-
-@dataclass(frozen=True)
-class Dialect:
-    """What the user said about their files, and what they should be told back."""
-
-    encoding: str
-    decimal: str | None
-    dayfirst: bool | None
-    notes: list[str] = field(default_factory=list)
+_SAMPLE_ROWS = 1000
+# Times that lose nothing when they are parsed as they are read, which saves keeping millions of them as text.
+_PLAIN_NUMBER = re.compile(r"(?!\d{4}\.\d\d?$)-?(0|[1-9]\d*)(\.\d+)?")
+_PLAIN_INSTANT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d+)?)?Z?")
+_NO_MARK = "\x1f"  # as the decimal mark, it keeps fractions as text
 
 
 class Table:
-    """`sample` holds the first rows as text. `load` reads them all, once it is known which columns are labels."""
+    """`sample` holds the first rows as text, and `cells` the same as a list for each column, which is quicker.
 
-    def __init__(self, source: StrPath | pd.DataFrame, role: str, dialect: Dialect) -> None:
-        self.dialect, self._frame = dialect, None
+    `load` reads all the rows, once it is known which columns are labels. The first row names the columns, until
+    `without_header` is called.
+    """
+
+    def __init__(self, source: Source, role: str, request: Request) -> None:
+        self.request, self.has_header = request, True
+        self.name = role if isinstance(source, pd.DataFrame) else str(source)
+        self._rows = self._open(source, role)
+        if isinstance(self._rows, TextRows):
+            head = self._rows.head[:_SAMPLE_ROWS]
+            self._width = max(self._rows.width, len(head[0]))
+            self.first_row, *body = ([*row, *[""] * self._width][: self._width] for row in head)
+            self._body = pd.DataFrame(body, columns=range(self._width), dtype=object)
+        else:
+            self.first_row, self._width = [parsing.label(name) for name in self._rows.columns], self._rows.shape[1]
+            self._body = self._rows.head(200).astype(object).fillna("").map(parsing.label)
+        self._name_columns(self.first_row)
+
+    def _open(self, source: Source, role: str) -> TextRows | pd.DataFrame:
         if isinstance(source, pd.DataFrame):
-            self.name, self._frame = role, source if _is_numbered(source) else source.reset_index()
+            is_numbered = source.index.names == [None] and source.index.dtype.kind in "iu"
+            return source if is_numbered else source.reset_index()
+        path = files.existing(source)
+        if path.suffix.lower() in (".parquet", ".pq"):
+            return files.read_parquet(path)
+        if path.suffix.lower() == ".xlsx":
+            text, sheets = files.sheet_as_csv(path)
+            if len(sheets) > 1:
+                self.request.note(f"Read only the first of the {len(sheets)} sheets of {self.name}, {sheets[0]!r}.")
+            rows = TextRows(partial(io.StringIO, text), self.name, role == "edges", ",")
         else:
-            self._path, self.name = Path(source).expanduser(), str(source)
-            if not self._path.is_file():
-                raise FileNotFoundError(f"There is no file {source}.")
-            if self._path.suffix.lower() in (".xls", ".xlsx", ".ods"):
-                raise ValueError(f"{source} is a spreadsheet. Save the sheet as CSV.")
-            if self._path.suffix.lower() in (".parquet", ".pq"):
-                self._frame = _parquet(self._path)
-        self.is_text = self._frame is None
-        if self._frame is None:
-            self._look()
-        else:
-            self._frame = self._frame.set_axis(self._named(list(self._frame.columns)), axis=1)
-            self.sample = self._frame.head(200).astype(object).fillna("").map(parsing.label)
+            rows = TextRows(partial(files.open_text, path, self.request.encoding), self.name, role == "edges", None)
+        if rows.n_title_rows:
+            self.request.note(f"Took what is above row {rows.first_row} of {self.name} for a title.")
+        return rows
+
+    def _name_columns(self, header: list[str]) -> None:
+        """A column with no name and no cells, as a separator at the end of each row makes, is left out."""
+        names = [parsing.label(name) or f"column {place + 1}" for place, name in enumerate(header)]
+        self._repeated = [name for name, count in Counter(names).items() if count > 1]
+        self._names = [f"column {place + 1}" for place in range(self._width)] if self._repeated else names
+        cells = dict(zip(self._names, self._body.to_numpy().T.tolist(), strict=True))
+        self.cells = {name: own for (name, own), cell in zip(cells.items(), header, strict=True) if cell or any(own)}
+        self.sample = self._body.set_axis(self._names, axis=1)[list(self.cells)]
 
     @property
     def columns(self) -> list[str]:
-        return list(self.sample.columns)
+        return list(self.cells)
 
-    def _named(self, header: list[Any]) -> list[str]:
-        names = [parsing.label(name) or f"column {position + 1}" for position, name in enumerate(header)]
-        if repeated := [name for name, count in Counter(names).items() if count > 1]:
-            raise ValueError(f"{self.name} has the column {repeated[0]!r} more than once.")
-        return names
+    @property
+    def is_text(self) -> bool:
+        return isinstance(self._rows, TextRows)
 
-    def _undecodable(self) -> ValueError:
-        advice = "Save it as UTF-8, or name its encoding, as in encoding='cp1252' or encoding='utf-16'."
-        return ValueError(f"{self.name} is not {self.dialect.encoding} text. {advice}")
-
-    def _open(self, newline: str | None) -> Any:
-        opener: Any = gzip.open if self._path.suffix == ".gz" else open
-        return opener(self._path, "rt", encoding=self.dialect.encoding, newline=newline)
-
-    def _look(self) -> None:
-        """Find the separator, and the header below any title."""
-        try:
-            with self._open("") as file:
-                lines = file.readlines(_SAMPLE_CHARACTERS) + list(itertools.islice(file, _FEWEST_LINES))
-            lines[:1] = [line.removeprefix("\ufeff") for line in lines[:1]]
-            readings = {mark: list(csv.reader(lines, delimiter=mark, skipinitialspace=True)) for mark in "\t;|,"}
-        except UnicodeError:
-            raise self._undecodable() from None
-        except (csv.Error, LookupError) as error:
-            raise ValueError(f"Cannot read {self.name}: {error}.") from None
-        # Decimal commas can split rows evenly too, but not the header; a tie goes to the rarer mark.
-        shapes = {mark: Counter(len(row) for row in rows if len(row) > 1) for mark, rows in readings.items()}
-        self._separator = max(shapes, key=lambda mark: max(shapes[mark].values(), default=0))
-        if not shapes[self._separator]:
-            raise ValueError(f"{self.name} is empty, or has no columns parted by commas, semicolons or tabs.")
-        rows = readings[self._separator]
-        width = max(shapes[self._separator].items(), key=lambda item: item[::-1])[0]
-        filled = [{position for position, cell in enumerate(row) if cell.strip()} for row in rows]
-        used = set().union(*(positions for positions, row in zip(filled, rows, strict=True) if len(row) == width))
-        # The first cell of a header is often blank.
-        headers = (
-            n for n, row in enumerate(rows) if len(filled[n] - {0}) and filled[n] | {0} >= used and row[0] != "sep="
-        )
-        self._header = next(headers, next((n for n, row in enumerate(rows) if len(row) == width), 0))
-        self._width = max(width, len(rows[self._header]))
-        for position, row in enumerate(rows[: self._header]):
-            if len(filled[position]) > 2 and any(
-                isinstance(parsing.number(cell, "."), float) for cell in row[1:] if cell
-            ):
-                raise ValueError(
-                    f"Row {position + 1} of {self.name} has values, but no row above it names every column."
-                )
-        if any(len(positions) > 1 for positions in filled[: self._header]) and re.match(r"\d", rows[self._header][0]):
-            raise ValueError(f"Row {self._header + 1} of {self.name} has more cells than the header has names.")
-        if any(filled[: self._header]):
-            self.dialect.notes.append(f"Took the {self._header} rows above the header of {self.name} for a title.")
-        header, *body = (
-            [*row, *[""] * self._width][: self._width] for row in rows[self._header :] if any(map(str.strip, row))
-        )
-        self._names, self._first_row = self._named(header), self._header + 1
-        self._unnamed = [name for name, cell in zip(self._names, header, strict=True) if not cell.strip()]
-        sample = pd.DataFrame(body, columns=self._names, dtype=object).map(str.strip)
-        self.sample = sample.drop(columns=[name for name in self._unnamed if not sample[name].any()])
+    @property
+    def comments(self) -> list[str]:
+        """Those above the table."""
+        return self._rows.comments if isinstance(self._rows, TextRows) else []
 
     def without_header(self) -> None:
-        """Take the header for the first row of data."""
-        names = [f"column {position + 1}" for position in range(self._width)]
-        self.sample = self.sample.rename(columns=dict(zip(self._names, names, strict=True)))
-        self._names, self._unnamed, self._first_row = names, [], self._header
+        """Take the first row for data. A DataFrame's names are no row, so they stay, but mean nothing."""
+        self.has_header = False
+        if self.is_text:
+            self._body = pd.DataFrame([self.first_row, *self._body.to_numpy().tolist()], dtype=object)
+            self._name_columns([""] * self._width)
 
-    def load(self, labels: Collection[str], numbers: Collection[str]) -> pd.DataFrame:
-        """Those columns. A cell that is no number stays as it was."""
-        sampled = pd.unique(self.sample[list(numbers)].to_numpy().ravel())
-        marks, disputed = ([self.dialect.decimal], None) if self.dialect.decimal else parsing.decimal_marks(sampled)
-        if len(marks) > 1 and "," not in (disputed or "") and (self._frame is not None or self._separator != ";"):
-            marks = ["."]
-        frame = self._read(numbers, marks) if self._frame is None else self._frame
-        frame = frame[[*labels, *numbers]]
-        texts = {name: frame[name].astype("category") for name in numbers if frame[name].dtype.kind == "O"}
+    def check_header(self) -> None:
+        if self._repeated:
+            raise ValueError(f"{self.name} has the column {self._repeated[0]!r} more than once.")
+
+    def load(self, labels: Sequence[str] = (), numbers: Sequence[str] = (), times: Sequence[str] = ()) -> pd.DataFrame:
+        """Those columns, with the rows' numbers as the index. `numbers_of` then checks the numbers."""
+        self.check_header()
+        marks = self._decimal_marks(pd.unique(self.sample[list(numbers)].to_numpy().ravel()))[0]
+        if isinstance(self._rows, TextRows):
+            frame = self._read(self._rows, labels, numbers, times, marks[0] if len(marks) == 1 else _NO_MARK)
+        else:
+            frame = self._rows.set_axis(self._names, axis=1)
+        frame = frame[list(dict.fromkeys([*times, *labels, *numbers]))]
+        frame.attrs = {"name": self.name, "decimal marks": marks}
+        return frame
+
+    def _decimal_marks(self, texts: Any) -> tuple[list[str], str | None]:
+        """The marks that may be the decimal one, and a text on which they disagree."""
+        if self.request.decimal:
+            return [self.request.decimal], None
+        marks, disputed = parsing.decimal_marks(texts)
+        has_semicolons = isinstance(self._rows, TextRows) and self._rows.separator == ";"
+        return (marks if len(marks) == 1 or "," in (disputed or "") or has_semicolons else ["."]), disputed
+
+    def numbers_of(self, frame: pd.DataFrame, names: Sequence[str]) -> Array:
+        """[rows, columns] floats, from columns that were loaded. A cell that is no number is an error."""
+        kinds = {name: dtype.kind for name, dtype in frame.dtypes.items()}
+        texts = {name: frame[name].astype("category") for name in names if kinds[name] == "O"}
+        marks = frame.attrs["decimal marks"]
         if len(marks) > 1:
-            marks, disputed = parsing.decimal_marks(
-                str(text) for column in texts.values() for text in column.cat.categories
-            )
+            marks, disputed = self._decimal_marks(str(text) for col in texts.values() for text in col.cat.categories)
             if len(marks) > 1 and disputed:
                 raise ValueError(
                     f"{disputed!r} in {self.name} could be a decimal or thousands. Give decimal='.' or decimal=','."
                 )
-        changed = {}
-        for name, column in texts.items():
-            values = [
-                parsing.number(text, marks[0]) if isinstance(text, str) else text for text in column.cat.categories
-            ]
-            changed[name] = pd.Series([*values, np.nan]).to_numpy()[column.cat.codes]
-        frame = pd.DataFrame(
-            {name: changed.get(name, frame[name]) for name in [*labels, *numbers]}, frame.index, copy=False
-        )
-        frame.attrs["name"] = self.name
-        return frame
+        if texts:
+            parsed = {name: self._parse_numbers(column, marks[0]) for name, column in texts.items()}
+            frame = pd.DataFrame({name: parsed.get(name, frame[name]) for name in names}, frame.index, copy=False)
+            frame.attrs["name"] = self.name
+        values = numbers_in(frame, self.name, names, " If it marks a missing value, say so with missing=.")
+        if codes := [float(mark) for mark in self.request.missing if re.fullmatch(r"-?\d+(\.\d+)?", mark)]:
+            return np.where(np.isin(values, codes), np.nan, values)
+        return values
 
-    def _read(self, numbers: Collection[str], marks: list[str]) -> pd.DataFrame:
-        """The index is each row's number in a spreadsheet. Until the decimal mark is known, numbers stay text."""
-        fast = [name for name in numbers if len(marks) == 1]
-        options: dict[str, Any] = {
-            "sep": self._separator,
-            "names": [*self._names, _BEYOND],
-            "skiprows": self._first_row,
-            "decimal": marks[0],
-            "na_values": {name: parsing.MISSING if name in numbers else [""] for name in [*self._names, _BEYOND]},
+    def _parse_numbers(self, column: pd.Series, mark: str) -> Array:
+        """A cell that is no number stays as it was."""
+        values = []
+        for cell in column.cat.categories:
+            if isinstance(cell, str):
+                text = parsing.without_flags(cell) if ":" in self.request.missing else cell.strip()
+                if text != cell.strip():
+                    self.request.note(f"Left out the letters that flag some values of {self.name}.")
+                cell = np.nan if text in self.request.missing else parsing.number(text, mark)
+            values.append(cell)
+        return pd.Series([*values, np.nan]).to_numpy()[column.cat.codes]
+
+    def _read(
+        self, rows: TextRows, labels: Sequence[str], numbers: Sequence[str], times: Sequence[str], decimal: str
+    ) -> pd.DataFrame:
+        def are_all(pattern: re.Pattern[str], name: str) -> bool:
+            return name in times and not self.request.time_format and all(map(pattern.fullmatch, self.cells[name]))
+
+        places = {name: place for place, name in enumerate(self._names)}
+        plain = [name for name in times if are_all(_PLAIN_NUMBER, name)]
+        texts = {
+            places[name]: TextColumn(
+                max(map(len, map(str.encode, self.sample[name])), default=0), are_all(_PLAIN_INSTANT, name)
+            )
+            for name in [*labels, *times]
+            if name not in plain
         }
-        fixed: dict[str, Any] = {"keep_default_na": False, "skip_blank_lines": False, "skipinitialspace": True}
-        texts = dict.fromkeys(options["names"], object)  # as categories, pandas would turn 007 into 7
-
-        def parse(kinds: dict[str, Any]) -> pd.DataFrame:
-            # Python evens out the line ends: pandas skips a row too many after a blank line that ends in CR.
-            with self._open(None) as file:
-                return pd.read_csv(file, dtype=kinds, **options, **fixed)
-
-        try:
-            try:
-                frame = parse(texts | dict.fromkeys(fast, float))
-            except ValueError:  # some cell needs a closer look
-                frame = parse(texts)
-        except UnicodeError:
-            raise self._undecodable() from None
-        except pd.errors.ParserError as error:
-            raise ValueError(f"Cannot read {self.name}: {str(error).rpartition('error: ')[2].strip()}.") from None
-        if not isinstance(frame.index, pd.RangeIndex):  # pandas takes surplus cells in the first row for an index
-            raise ValueError(f"Row {self._first_row + 1} of {self.name} has more cells than the header.")
-        frame.index += self._first_row + 1
-        for name in [_BEYOND, *(name for name in self._unnamed if name not in self.sample)]:
-            if len(rows := frame.index[frame[name].notna()]):
-                raise ValueError(f"Row {rows[0]} of {self.name} has more cells than the header. Is a comma unquoted?")
-        blank = np.logical_and.reduce([column.isna() for _, column in frame.items()])
-        return frame[~blank] if blank.any() else frame
-
-
-def _is_numbered(frame: pd.DataFrame) -> bool:
-    """Whether the index only counts rows."""
-    return frame.index.names == [None] and frame.index.dtype.kind in "iu"
-
-
-def _parquet(path: Path) -> pd.DataFrame:
-    import duckdb
-
-    try:
-        with duckdb.connect() as connection:
-            connection.execute("SET TimeZone = 'UTC'")
-            frame = connection.read_parquet(glob.escape(str(path.resolve()))).df()
-    except duckdb.Error as error:
-        raise ValueError(f"Cannot read {path}: {str(error).splitlines()[0]}") from None
-    counters = [name for name in frame.filter(like="__index_level_") if frame[name].dtype.kind == "i"]  # pandas' own
-    return frame.set_axis(frame.index + 1).drop(columns=counters)
+        if self.has_header and places[self.columns[-1]] >= len(rows.head[0]):
+            raise too_long(self.name, rows.first_row + 1)
+        parsed = {places[name] for name in [*numbers, *plain]} - texts.keys()
+        blank = {name: TextColumn(0) for name in set(self._names) - set(self.columns)}
+        texts |= {places[name]: column for name, column in blank.items()}
+        frame = read_cells(rows, self._width, self.has_header, texts, parsed, decimal)
+        frame = frame.rename(columns=dict(enumerate(self._names)))
+        for name in blank:
+            if len(frame[name].cat.categories):
+                raise too_long(self.name, frame[name].first_valid_index())
+        for name in times:
+            if frame[name].dtype.kind == "M" and self.sample[name].str.endswith("Z").all():
+                frame[name] = frame[name].dt.tz_localize("UTC")
+        if rows.first_footnote is not None:
+            self.request.note(f"Took the last rows of {self.name}, from {rows.first_footnote[:40]!r} on, for notes.")
+        return frame

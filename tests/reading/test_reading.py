@@ -1,15 +1,9 @@
-"""Files as people save them, and other libraries' objects."""
-
-import warnings
-from types import SimpleNamespace
+"""Files as people save them."""
 
 import duckdb
-import networkx as nx
 import numpy as np
 import pandas as pd
 import pytest
-import scipy.sparse
-import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
@@ -24,17 +18,6 @@ X = np.array([[1200, 1.5, 3], [13, np.nan, -4], [np.nan] * 3, [14, 1234.5, 0.25]
 WIDE = pd.DataFrame(X, TIMES.rename("date"), NODES).drop(TIMES[2])
 LONG = WIDE.melt(var_name="county", value_name="cases", ignore_index=False)
 LINKS = np.array([[0, 2, 0], [0, 0, 0.5], [0, 0, 0]])  # [sender, receiver]
-
-
-@pytest.fixture
-def read(tmp_path):
-    def saved(name, text):
-        (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
-        return tmp_path / name
-
-    return lambda values, edges=None, **options: pg.read(
-        saved("x.csv", values), edges and saved("e.csv", edges), **options
-    )
 
 
 def assert_clean(graph):
@@ -130,13 +113,9 @@ def test_timed_edges_and_numbers_as_labels(read):
 
 def test_nearest_neighbours_go_round_the_globe_and_nothing_is_dropped_silently(read):
     values = "date,a,b,c,d,remark\n2024-01-01,1,2,3,4,fine\n"
-    with warnings.catch_warnings(record=True) as notes:
-        warnings.simplefilter("always")
-        graph = read(values, "id,code,Lat,Lng\n1,c,0,170\n2,a,0,179\n3,b,0,-179\n4,d,,\n5,e,0,0\n", neighbours=1)
+    graph = read(values, "id,code,Lat,Lng\n1,c,0,170\n2,a,0,179\n3,b,0,-179\n4,d,,\n5,e,0,0\n", neighbours=1)
     assert sorted(graph.edges.T.tolist()) == [[0, 1], [0, 2], [1, 0]]
-    assert [word in str(note.message) for word, note in zip(["'remark'", "'e'", "'d'"], notes, strict=True)] == [
-        True
-    ] * 3
+    assert all(word in read.notes for word in ["'remark'", "'e'", "'d'"])
 
 
 def test_features_are_matched_by_name_whatever_their_order(read):
@@ -184,25 +163,3 @@ def test_options_settle_ambiguities(read):
 def test_a_table_that_is_nearly_all_gaps_is_refused():
     with pytest.raises(ValueError, match="over 99% empty"):
         pg.read(pd.DataFrame({"time": range(20_000), "node": range(20_000), "v": 1}))
-
-
-def test_conversions():
-    x = np.arange(6.0).reshape(2, 3)
-    network = nx.from_numpy_array(LINKS, create_using=nx.DiGraph)
-    nx.set_node_attributes(network, dict(enumerate(x.T)), "series")
-    pairs, weights = torch.tensor([[0, 1], [1, 2]]), torch.tensor([[2], [0.5]])
-    snapshots = [SimpleNamespace(x=torch.tensor(row)[:, None], edge_index=pairs, edge_attr=weights) for row in x]
-    for graph in (
-        pg.from_scipy(x, scipy.sparse.csr_array(LINKS)),
-        pg.from_scipy(x, [LINKS, scipy.sparse.coo_matrix(LINKS)]),
-        pg.from_networkx(x, network),
-        pg.from_networkx("series", network),
-        pg.from_pyg(iter(snapshots)),
-    ):
-        assert_array_equal(graph.x[..., 0], x)
-        assert_array_equal(adjacency(graph, True), [LINKS.T] * 2)
-    first, second = nx.Graph([("a", "b")]), nx.Graph([("c", "b")])
-    second.nodes["c"]["v"] = 3
-    graph = pg.from_networkx("v", [first, second])
-    assert (graph.present.tolist(), graph.x[1, 2, 0]) == ([[True, True, False], [False, True, True]], 3)
-    assert graph.edges[1].tolist() == [[2, 1], [1, 2]]

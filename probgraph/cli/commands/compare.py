@@ -26,7 +26,7 @@ def compare(
     if origins and by_node:
         raise ValueError("--origins and --by-node are different splits: give one.")
     arguments = searching.given()
-    graphs = load_graphs(data)
+    graphs = load_graphs(data, predicts_targets=True)
     if origins:
         arguments["split"] = pg.evaluation.rolling_origins(graphs[0], origins)
     if by_node:

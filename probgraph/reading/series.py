@@ -1,0 +1,118 @@
+"""Which columns of a table of values name its nodes."""
+
+import numpy as np
+import pandas as pd
+
+from probgraph._core.typing import Array
+from probgraph.reading import columns, names, parsing
+from probgraph.reading.tables import Table
+
+_JOINER = " / "
+_ENDINGS = ("id", "code", "node", "fips")  # a column so named holds labels, even if they are numbers
+
+
+def is_named_as_labels(name: str) -> bool:
+    """Not so a bare "ID", which is also Idaho."""
+    return names.is_among(name, names.NODE) and names.key(name).endswith(_ENDINGS) and names.key(name) != "id"
+
+
+def candidates(table: Table, others: list[str]) -> list[str]:
+    """The columns that may name nodes: those of text, and those with a usual name."""
+
+    def may_name(name: str) -> bool:
+        cells = table.cells[name]
+        if names.is_among(name, names.NODE):
+            return is_named_as_labels(name) or not columns.holds_fractions(cells)
+        return not columns.holds_numbers(cells) and not columns.holds_dates(cells)
+
+    return [name for name in others if may_name(name)]
+
+
+def _holds_plain_numbers(table: Table, name: str) -> bool:
+    cells = table.sample[name]
+    return columns.holds_only_numbers(cells) and not cells.str.match(r"0\d").any()
+
+
+def _preference(table: Table, name: str) -> tuple[bool, int]:
+    """Lower is likelier. Numbers under a name such as "area" may well be values."""
+    return _holds_plain_numbers(table, name) and not is_named_as_labels(name), names.rank(name, names.NODE)
+
+
+def _combined(codes: list[Array]) -> Array:
+    """One number for each distinct combination."""
+    result = codes[0].astype(np.int64) + 1
+    for more in codes[1:]:
+        result = pd.factorize(result * (int(more.max()) + 2) + more + 1)[0]
+    return result
+
+
+def choose(table: Table, frame: pd.DataFrame, offered: list[str], time_codes: Array) -> list[str]:
+    """The fewest and likeliest of `offered` that tell apart the rows of one time."""
+    ranked = sorted(offered, key=lambda name: _preference(table, name))
+    if len(ranked) == 1:
+        return ranked
+    codes = {name: columns.coded(frame[name])[0] for name in ranked}
+
+    def count_repeats(chosen: list[str]) -> int:
+        return len(frame) - len(pd.unique(_combined([time_codes, *(codes[name] for name in chosen)])))
+
+    fewest = count_repeats(ranked)
+    # A few repeats are a fault to report. They must not turn a column of remarks into part of the labels.
+    tolerated = fewest + (len(np.unique(time_codes)) - 1) // 2
+    if enough := [name for name in ranked if count_repeats([name]) <= tolerated]:
+        if len(enough) > 1 and _preference(table, enough[0]) == _preference(table, enough[1]):
+            raise ValueError(
+                f"In {table.name}, {enough[0]!r} or {enough[1]!r} could be the node. Say which with node=."
+            )
+        return enough[:1]
+    needed = offered
+    for name in reversed(ranked):
+        if count_repeats(rest := [other for other in needed if other != name]) <= tolerated:
+            needed = rest
+    table.request.note(
+        f"Only {columns.listed(needed)} together tell the nodes of {table.name} apart, so they name them."
+    )
+    return needed
+
+
+def find(table: Table, frame: pd.DataFrame, offered: list[str], time_codes: Array, n_values: int) -> list[str]:
+    """The columns that name the nodes of a long table; none if the table is wide, with a column for each node.
+
+    `n_values` is the number of columns with numbers, apart from those `offered`.
+    """
+    time_codes = time_codes.astype(np.int64) + 1
+    if len(frame) < 1.5 * np.count_nonzero(np.bincount(time_codes)):  # about one row for each time
+        offered = [name for name in offered if _labels_lone_rows(table, frame[name], n_values)]
+    chosen = choose(table, frame, offered, time_codes) if offered else []
+    for name in chosen:
+        if _holds_plain_numbers(table, name) and not is_named_as_labels(name):
+            table.request.note(
+                f"Took the numbers in {name!r} of {table.name} for the labels of nodes. If they are one node's "
+                "values, give node='none'."
+            )
+    return chosen
+
+
+def _labels_lone_rows(table: Table, column: pd.Series, n_values: int) -> bool:
+    """Whether a column holds labels even though the times alone tell the rows apart, as in a log of readings."""
+    name, n_labels = str(column.name), column.nunique()
+    repeats_in_a_log = table.request.step is not None and n_labels <= len(column) / 2 and not column.hasnans
+    if not _holds_plain_numbers(table, name):
+        return names.is_among(name, names.NODE) or repeats_in_a_log
+    if is_named_as_labels(name) or (name, n_values) == ("id", 1):
+        return True
+    if n_values == 1 and (repeats_in_a_log or n_labels == 1 < len(column)):
+        return True
+    table.request.note(f"Took {name!r} of {table.name} for one node's values. If it holds labels, give node={name!r}.")
+    return False
+
+
+def labels_of(frame: pd.DataFrame, chosen: list[str]) -> pd.Categorical:
+    """Each row's node. Several columns give labels such as "Ash / young", less their empty cells."""
+    if len(chosen) == 1:
+        return columns.as_labels(frame[chosen[0]])
+    codes = _combined([columns.coded(frame[name])[0] for name in chosen])
+    _, examples, codes = np.unique(codes, return_index=True, return_inverse=True)
+    rows = frame[chosen].iloc[examples].astype(object).fillna("").to_numpy()
+    joined = columns.as_labels(pd.Series([_JOINER.join(filter(None, map(parsing.label, row))) for row in rows]))
+    return pd.Categorical.from_codes(joined.codes[codes], joined.categories)
