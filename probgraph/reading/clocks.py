@@ -173,8 +173,14 @@ def read_times(
             f"Row {frame.index[row]} of {table.name} has {text!r} in column {columns.listed(chosen)}, which is not a "
             f"date or a step number {like}"
         )
-    if times.dtype.kind in "iuf" and style.form is None and _are_unix_times(times, request.step, grid):
-        times = dates.from_unix(times, zone)
+    if times.dtype.kind in "iuf" and style.form is None:
+        if _are_unix_times(times, request.step, grid):
+            times = dates.from_unix(times, zone)
+        elif _may_be_spreadsheet_days(times, request.step):
+            raise ValueError(
+                f"The times of {table.name}, such as {times[0]}, could be seconds or a spreadsheet's dates. Give "
+                "time_format='number' or time_format='spreadsheet'."
+            )
     if isinstance(times, pd.DatetimeIndex) and first.dtype.kind != "M" and times.unit != "us":
         times = times.as_unit("us")  # whatever the spelling
     result = Times.of(codes, times, frame.index, table.name)
@@ -185,6 +191,15 @@ def _are_unix_times(numbers: pd.Index, step: Any, grid: pd.Index | None) -> bool
     """A step that is a number keeps them as numbers."""
     wants_dates = not isinstance(step, int | float) if grid is None else isinstance(grid, pd.DatetimeIndex)
     return wants_dates and dates.unix_unit(numbers) is not None
+
+
+def _may_be_spreadsheet_days(numbers: pd.Index, step: Any) -> bool:
+    """Under a duration, numbers are otherwise seconds."""
+    lowest, highest = dates.SPREADSHEET_DAYS
+    is_suspect = isinstance(step, pd.offsets.BaseOffset) or (
+        isinstance(step, pd.Timedelta) and numbers.dtype.kind == "f"
+    )
+    return is_suspect and lowest < numbers.min() and numbers.max() < highest
 
 
 def _distinct_cells(table: Table, frame: pd.DataFrame, chosen: list[str]) -> tuple[Array, dict[str, pd.Index]]:

@@ -130,8 +130,13 @@ def as_labels(*parts: pd.Series) -> pd.Categorical:
     """The columns' cells, one column after another, with sorted labels in their plain form."""
     codings = [coded(column) for column in parts]
     texts = [parsing.label(value) for _, distinct in codings for value in distinct.tolist()]
-    merged, spellings = pd.factorize(np.array([text or None for text in texts], object))
-    order, labels = pd.factorize(pd.Index(parsing.plain_labels(spellings)), sort=True)
+    merged, looks = pd.factorize(np.array([parsing.looks(text) or None for text in texts], object))
+    plainest = (
+        {parsing.looks(text): text for text in sorted(set(texts), reverse=True)}
+        if not all(map(str.isascii, texts))
+        else {}
+    )
+    order, labels = pd.factorize(pd.Index(parsing.plain_labels(plainest.get(text, text) for text in looks)), sort=True)
     numbers = np.append(order, -1).astype(np.int32)[merged]
     starts = np.cumsum([0] + [len(distinct) for _, distinct in codings])
     by_part = [np.append(numbers[start:stop], np.int32(-1)) for start, stop in pairwise(starts)]
@@ -140,23 +145,29 @@ def as_labels(*parts: pd.Series) -> pd.Categorical:
 
 
 def _loosely(labels: pd.Index) -> pd.Index:
-    return labels.astype(str).str.casefold().str.replace(r"\s", "", regex=True)
+    return labels.astype(str).str.casefold().str.replace(r"\s|\.$", "", regex=True)
 
 
-def note_alike(table: Table, labels: pd.Index) -> None:
-    """Labels that differ only in case or spacing stay apart, but may be a slip."""
-    if labels.dtype.kind not in "iu" and (is_again := (loose := _loosely(labels)).duplicated()).any():
+def note_slips(table: Table, labels: pd.Index, kind: str = "nodes") -> None:
+    """Report labels that differ only in case or spacing, which stay apart, and a total among the nodes."""
+    if labels.dtype.kind in "iu":
+        return
+    loose = _loosely(labels)
+    if (is_again := loose.duplicated()).any():
         first, second = labels[loose == loose[is_again][0]][:2]
         table.request.note(
-            f"{first!r} and {second!r} in {table.name} differ only in case or spacing, and were kept as two nodes."
+            f"{first!r} and {second!r} in {table.name} differ only in case or spacing, and were kept as two {kind}."
         )
+    for total in labels[loose.isin(("total", "totals", "grandtotal", "sum"))]:
+        table.request.note(f"{total!r} in {table.name} may be a total of the others, but was kept among the {kind}.")
 
 
 def positions_among(labels: pd.Index, nodes: pd.Index) -> Array:
     """Matched as text, so that 7 and "7" meet; -1 for an unknown label."""
     if labels.dtype.kind in "iu" and nodes.dtype.kind in "iu":
         return nodes.get_indexer(labels)
-    return pd.Index([parsing.label(node) for node in nodes], dtype=str).get_indexer(labels.astype(str))
+    numbers = {parsing.looks(parsing.label(node)): number for number, node in enumerate(nodes.tolist())}
+    return np.array([numbers.get(parsing.looks(str(label)), -1) for label in labels.tolist()], np.int64)
 
 
 def node_numbers(table: Table, rows: pd.Index, cells: pd.Categorical, nodes: pd.Index) -> Array:

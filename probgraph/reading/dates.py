@@ -15,7 +15,7 @@ _THREE_NUMBERS = r"^(\d{1,2})([./-]) ?(\d{1,2})\2 ?(\d{4}|\d{2})(?:,?[ T](.*))?$
 _MONTH_NAMES = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _UNIX_UNITS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _UNIX_SECONDS = (1e8, 4.2e9)  # 1973 to 2103
-_SPREADSHEET_DAYS = (20_000, 80_000)  # 1954 to 2119
+SPREADSHEET_DAYS = (20_000, 80_000)  # 1954 to 2119
 _COUNTERS = ("step", "timestep", "index", "snapshot")
 _DAY_IN_SECONDS = 86_400
 _SAMPLE = 200
@@ -124,7 +124,7 @@ def from_numbers(numbers: pd.Index, style: Style) -> pd.Index:
     """As they are, unless they spell dates, such as 20240131 or 202405, or are a spreadsheet's count of days."""
     if numbers.hasnans or style.hint in _COUNTERS:
         return numbers
-    lowest, highest = _SPREADSHEET_DAYS
+    lowest, highest = SPREADSHEET_DAYS
     is_called_date = "date" in style.hint
     if numbers.dtype.kind in "iu" and not (is_called_date and numbers.max() < highest):
         # One mistyped date is reported, but a count that merely passes through such numbers stays a count.

@@ -67,11 +67,11 @@ def _from_list(table: Table, graph: TemporalGraph, ends: list[str]) -> Edges:
     return _lasting(pairs, weights, request.directed)
 
 
-def _from_matrix(table: Table, nodes: pd.Index, has_row_labels: bool) -> Edges:
+def _from_matrix(table: Table, nodes: pd.Index, labels: list[str], entries: list[str]) -> Edges:
     """Each row sends to each column. Where only one of the two has labels, the other is in the same order."""
-    labels, entries = table.columns[: int(has_row_labels)], table.columns[int(has_row_labels) :]
+    columns.note_unused(table, labels + entries)
     frame = table.load(labels, entries)
-    if not (has_row_labels and table.has_header) and len(frame) != len(entries):
+    if not (labels and table.has_header) and len(frame) != len(entries):
         raise ValueError(
             f"{table.name} has {len(frame)} rows for {len(entries)} nodes, and no labels to match them by."
         )
@@ -79,7 +79,7 @@ def _from_matrix(table: Table, nodes: pd.Index, has_row_labels: bool) -> Edges:
     if table.has_header:
         header = columns.as_labels(pd.Series(entries))
         senders = receivers = columns.node_numbers(table, pd.Index([1] * len(entries)), header, nodes)
-    if has_row_labels:
+    if labels:
         senders = columns.node_numbers(table, frame.index, columns.as_labels(frame[labels[0]]), nodes)
         receivers = receivers if table.has_header else senders
     weights = np.nan_to_num(table.numbers_of(frame, entries))
@@ -88,16 +88,20 @@ def _from_matrix(table: Table, nodes: pd.Index, has_row_labels: bool) -> Edges:
     return _lasting(np.stack([senders[rows], receivers[cells]]), weights[rows, cells], table.request.directed)
 
 
-def _is_labelled_matrix(table: Table, nodes: pd.Index) -> bool:
-    """With the nodes' labels as its header."""
-    header, n_rows = [cell for cell in table.first_row[1:] if cell], len(table.sample)
-    width = len(table.columns)
-    if columns.share_known(header, nodes) <= 0.5 or len(set(header)) < len(header) or width < min(len(nodes), 4):
-        return False
-    is_square = width - 1 <= n_rows <= width
-    has_corner = not columns.share_known(table.first_row[:1], nodes)
-    is_shaped = width > roles.WIDEST_LIST or (is_square and n_rows == width - has_corner) or (has_corner and width > 3)
-    return is_shaped and columns.holds_numbers(table.sample[table.columns[1]])
+def _labelled_matrix(table: Table, nodes: pd.Index) -> tuple[list[str], list[str]] | None:
+    """If the header has the nodes' labels: the column of the rows' labels, if there is one, and those of entries."""
+    is_known = columns.positions_among(pd.Index(table.columns), nodes) >= 0
+    others = [name for name, known in zip(table.columns, is_known, strict=True) if not known]
+    if np.count_nonzero(is_known) < max(len(others), min(len(nodes), 3)):
+        return None
+    labels = [name for name in others if columns.share_known(table.cells[name], nodes) > 0.5][:1]
+    labels = labels or [name for name in others if name == table.columns[0]]
+    remarks = [name for name in others if not (any(table.cells[name]) and columns.holds_numbers(table.cells[name]))]
+    entries = [name for name in table.columns if name not in labels + remarks]
+    # The first row of a list with no header may be all labels, too.
+    is_shaped = len(entries) > roles.WIDEST_LIST or len(table.sample) == len(entries)
+    is_shaped |= labels == table.columns[:1] and len(entries) > 2
+    return (labels, entries) if is_shaped and columns.holds_numbers(table.cells[entries[0]]) else None
 
 
 def _from_unnamed(table: Table, graph: TemporalGraph, has_own_order: bool) -> Edges | None:
@@ -120,9 +124,9 @@ def _from_unnamed(table: Table, graph: TemporalGraph, has_own_order: bool) -> Ed
         table.request.note(
             f"The matrix {table.name} has no labels, so its order was taken as {columns.listed(nodes.tolist())}."
         )
-        return _from_matrix(table, nodes, has_row_labels=False)
+        return _from_matrix(table, nodes, [], table.columns)
     if is_square and width == len(nodes) + 1 > 3 and is_one_per_node:
-        return _from_matrix(table, nodes, has_row_labels=True)
+        return _from_matrix(table, nodes, table.columns[:1], table.columns[1:])
     if has_ends:
         if len(fitting) > 2 and graph.times.dtype.kind in "iuf" and table.request.edge_time is not None:
             fitting = [name for name in fitting if name != columns.matching(table, as_list(table.request.edge_time)[0])]
@@ -138,8 +142,8 @@ def read_edges(table: Table, graph: TemporalGraph, has_own_order: bool) -> Edges
     """`has_own_order` tells whether the user put the graph's nodes in their order."""
     request, nodes = table.request, graph.nodes
     is_list = request.source is not None or request.target is not None
-    if not is_list and request.coordinates is None and _is_labelled_matrix(table, nodes):
-        return _from_matrix(table, nodes, has_row_labels=not columns.share_known(table.columns[:1], nodes))
+    if not is_list and request.coordinates is None and (matrix := _labelled_matrix(table, nodes)):
+        return _from_matrix(table, nodes, *matrix)
     if table.is_text:
         expected = [request.source, request.target, request.weight, *as_list(request.coordinates)]
         columns.settle_header(table, nodes, [name for name in expected if name is not None])

@@ -82,7 +82,7 @@ def read_events(table: Table, nodes: Any) -> TemporalGraph:
     grid, steps = steps_of_events(times, request.step)
     if nodes is None:
         known = Nodes(ends.categories)
-        columns.note_alike(table, known.labels)
+        columns.note_slips(table, known.labels)
     else:
         known = read_nodes(nodes, request, ends.categories, request.targets, request.node)
     pairs = columns.node_numbers(table, frame.index, ends, known.labels).reshape(2, -1)

@@ -6,6 +6,7 @@ import gzip
 import io
 import json
 import lzma
+import re
 import tempfile
 import zipfile
 import zlib
@@ -21,6 +22,7 @@ _MOST_EXPANSION, _FREE_BYTES = 100, 100_000_000
 _UNPACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError)
 _UNSUPPORTED = (".xls", ".ods", ".tar", ".tgz", ".zst", ".7z", ".rar", ".json")
+_SPACED_NUMBERS = re.compile(r"(?=.*\d +\d)[\d\s.eE+-]*")  # KONECT has both spaces and tabs in a row
 SPACES = " "  # as a separator, any run of spaces and tabs
 
 
@@ -83,7 +85,7 @@ def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
         raise ValueError(f"There is no encoding {encoding!r}.") from None
 
 
-def find_separator(text: str) -> str:
+def find_separator(lines: list[str]) -> str:
     """A comma, semicolon, tab or bar, as DuckDB's sniffer finds it; `SPACES` if none makes columns."""
     import duckdb
 
@@ -91,20 +93,26 @@ def find_separator(text: str) -> str:
         header=false, ignore_errors=true, null_padding=true, max_line_size=?)"""
     with tempfile.TemporaryDirectory() as folder, duckdb.connect(config={"threads": 1}) as connection:
         sample = Path(folder) / "sample.csv"
-        n_bytes = sample.write_bytes(text.encode())
+        n_bytes = sample.write_bytes("".join(lines).encode())
         try:
             [(separator, width)] = connection.execute(query, [glob.escape(str(sample)), n_bytes + 1000]).fetchall()
         except duckdb.Error:
             raise ValueError("no separator parts it into columns. Is a quotation mark left open?") from None
-    return separator if width > 1 else SPACES
+    if width == 1 or all(map(_SPACED_NUMBERS.fullmatch, lines)):
+        return SPACES
+    # With no header, the commas in numbers such as 1,5 part the rows evenly too.
+    return next((mark for mark in "\t;" if separator == "," and all(mark in line for line in lines)), separator)
 
 
-def sheet_as_csv(path: Path) -> tuple[str, list[str]]:
-    """A workbook's first sheet, and the names of all its sheets."""
+def sheet_as_csv(path: Path) -> tuple[str, str, int]:
+    """A workbook's first sheet with a table, past any cover; its name; and the number of sheets."""
     try:
         with pd.ExcelFile(path, engine="openpyxl") as book:
-            sheet = pd.read_excel(book, 0, header=None, dtype=object, na_filter=False)
-            return sheet.to_csv(header=False, index=False, lineterminator="\n"), list(map(str, book.sheet_names))
+            for name in book.sheet_names:
+                sheet = pd.read_excel(book, name, header=None, dtype=object, na_filter=False)
+                if min(sheet.shape) > 1:
+                    break
+            return sheet.to_csv(header=False, index=False, lineterminator="\n"), str(name), len(book.sheet_names)
     except (KeyError, SyntaxError) as error:
         raise ValueError(f"{path} is damaged, or not a workbook: {error}.") from None
 

@@ -91,6 +91,7 @@ def _targets(table: Table, frame: pd.DataFrame, chosen: list[str]) -> tuple[Arra
     if any(frame[name].isin(parsing.MISSING[1:]).any() for name in chosen):
         table.request.note(f"Took marks such as 'NA' among the targets of {table.name} for missing, not for a class.")
     cells = columns.as_labels(*(_as_text(table, frame[name], parsing.MISSING) for name in chosen))
+    columns.note_slips(table, cells.categories, "classes")
     return np.where(cells.codes < 0, np.nan, cells.codes).reshape(len(chosen), -1).T, cells.categories
 
 
@@ -115,7 +116,7 @@ def read_nodes(source: Any, request: Request, seen: pd.Index, targets: Names, la
         first, second = frame.index[list(pair)]
         raise ValueError(f"Rows {first} and {second} of {table.name} both have the node {cells[pair[0]]}.")
     labels = cells.categories[cells.codes]
-    columns.note_alike(table, labels)
+    columns.note_slips(table, labels)
 
     def attribute(name: str) -> Any:
         if frame[name].dtype.kind != "O":

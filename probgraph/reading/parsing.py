@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 # In a column of numbers only: as a label, NA is Namibia.
 MISSING = ["", "NA", "N/A", "n/a", "na", "NaN", "nan", "NULL", "null", "None", "#N/A"]
@@ -23,6 +24,16 @@ def label(value: Any) -> str:
     """The form in which labels are compared, so that 7, 7.0 and " 7" meet, but 007 stays apart."""
     text = unicodedata.normalize("NFC", str(value)).strip()
     return text[:-2] if text.endswith(".0") and _WHOLE_FLOAT.fullmatch(text) else text
+
+
+def label_or_blank(cell: Any) -> str:
+    """Of a DataFrame's cell, which may be missing."""
+    return "" if pd.isna(cell) is True else label(cell)
+
+
+def looks(text: str) -> str:
+    """Labels that look the same are the same: a no-break space is a space, and a full-width digit a digit."""
+    return text if text.isascii() else unicodedata.normalize("NFKC", text)
 
 
 def plain_labels(texts: Iterable[str]) -> list[Any]:

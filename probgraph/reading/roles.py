@@ -104,7 +104,7 @@ def holds_events(table: Table, by_header_only: bool = False) -> bool:
     if (ends := named_ends(table)) is None:
         return False
     others = [name for name in table.columns if name not in ends]
-    are_numbers = [columns.holds_only_numbers(table.sample[name]) for name in ends]
+    are_numbers = [columns.holds_only_numbers(table.sample[name]) for name in ends if any(table.cells[name])]
     if not all(are_numbers):
         return not any(are_numbers)  # not so a source of visits and a sales target
     if any(len(names.key(name)) == 1 or names.key(name) in ("start", "end") for name in ends):

@@ -113,6 +113,6 @@ def labels_of(frame: pd.DataFrame, chosen: list[str]) -> pd.Categorical:
         return columns.as_labels(frame[chosen[0]])
     codes = _combined([columns.coded(frame[name])[0] for name in chosen])
     _, examples, codes = np.unique(codes, return_index=True, return_inverse=True)
-    rows = frame[chosen].iloc[examples].astype(object).fillna("").to_numpy()
-    joined = columns.as_labels(pd.Series([_JOINER.join(filter(None, map(parsing.label, row))) for row in rows]))
+    rows = frame[chosen].iloc[examples].to_numpy(object)
+    joined = columns.as_labels(pd.Series([_JOINER.join(filter(None, map(parsing.label_or_blank, row))) for row in rows]))
     return pd.Categorical.from_codes(joined.codes[codes], joined.categories)

@@ -72,7 +72,7 @@ def _parse_text(text: str) -> Any:
 def _seconds(step: Any) -> float:
     """About, for a step on the calendar."""
     if isinstance(step, pd.Timedelta):
-        return step.total_seconds()
+        return step / pd.Timedelta(seconds=1)
     start = pd.Timestamp("2001-01-01") + step
     return (start + step * 5 - start).total_seconds() / 5
 
@@ -122,6 +122,11 @@ def _bins(times: Times, step: Any) -> tuple[pd.Index, Array]:
         if not isinstance(step, pd.Timedelta | pd.offsets.Day | pd.offsets.Week):
             raise ValueError(f"The times of {times.table} are no dates, so step= must be a number or a fixed duration.")
         step = pd.Timedelta(seconds=_seconds(step)) if distinct.dtype.kind == "m" else parse_step(_seconds(step))
+        if len(distinct) > 2 and distinct.dtype.kind in "iuf" and distinct[-1] - distinct[0] < step:
+            raise ValueError(
+                f"As seconds, the times of {times.table}, {distinct[0]} to {distinct[-1]}, all fall in one step. If "
+                "they count something else, give step= as a number."
+            )
     places = np.asarray((distinct - distinct[0]) / step)
     places = places.round(9) if distinct.dtype.kind == "f" else places  # or 0.3 / 0.1 would fall short of 3
     return distinct[0] + pd.Index(np.arange(_check_count(places[-1] + 1, times) + 1)) * step, places

@@ -44,7 +44,7 @@ class Table:
             self._body = pd.DataFrame(body, columns=range(self._width), dtype=object)
         else:
             self.first_row, self._width = [parsing.label(name) for name in self._rows.columns], self._rows.shape[1]
-            self._body = self._rows.head(200).astype(object).fillna("").map(parsing.label)
+            self._body = self._rows.head(200).astype(object).map(parsing.label_or_blank)
         self._name_columns(self.first_row)
 
     def _open(self, source: Source, role: str) -> TextRows | pd.DataFrame:
@@ -55,9 +55,9 @@ class Table:
         if path.suffix.lower() in (".parquet", ".pq"):
             return files.read_parquet(path)
         if path.suffix.lower() == ".xlsx":
-            text, sheets = files.sheet_as_csv(path)
-            if len(sheets) > 1:
-                self.request.note(f"Read only the first of the {len(sheets)} sheets of {self.name}, {sheets[0]!r}.")
+            text, sheet, n_sheets = files.sheet_as_csv(path)
+            if n_sheets > 1:
+                self.request.note(f"Read only {sheet!r} of the {n_sheets} sheets of {self.name}.")
             rows = TextRows(partial(io.StringIO, text), self.name, role == "edges", ",")
         else:
             rows = TextRows(partial(files.open_text, path, self.request.encoding), self.name, role == "edges", None)

@@ -17,7 +17,6 @@ _MOST_FOOTNOTES, _LONGEST_NOTE = 200, 100_000
 _MARKED_LINE = re.compile(r"^[#%].*", re.MULTILINE)
 _COMMENT_MARK = re.compile(r"[#%]+(\s|$)")
 _DATE_THEN_HOUR = re.compile(r"(\d{4}-\d\d-\d\d) (?=\d\d:\d\d)")
-_SPACED_NUMBERS = re.compile(r"(?=.*\d +\d)[\d\s.eE+-]*")
 _LABELLED_NOTE = re.compile(r"[^\W\d][\w ]*:\s")  # "Source: ..."
 
 
@@ -59,9 +58,7 @@ class TextRows:
         if not (sample := unmarked or [line for line in lines if line.strip()]):
             raise ValueError(f"{name} is empty.")
         try:
-            self.separator = separator or files.find_separator("".join(sample[:_SNIFFED_LINES]))
-            if self.separator == "\t" and all(map(_SPACED_NUMBERS.fullmatch, sample)):  # KONECT mixes the two
-                self.separator = files.SPACES
+            self.separator = separator or files.find_separator(sample[:_SNIFFED_LINES])
             self._joins_hours = self.separator == files.SPACES and any(map(_DATE_THEN_HOUR.search, sample))
             self.width = self._usual_width(self._split(sample))
             self._find_head(lines)

@@ -102,7 +102,7 @@ def _long(table: Table, frame: pd.DataFrame, clock: list[str], node: list[str], 
     nodes, numbers = cells.categories, cells.codes
     if (numbers < 0).any():
         raise ValueError(f"Row {frame.index[int(numbers.argmin())]} of {table.name} has no {' or '.join(node)}.")
-    columns.note_alike(table, nodes)
+    columns.note_slips(table, nodes)
     times = clocks.read_times(table, frame, clock, series=numbers)
     grid, steps = steps_of_values(times, numbers, table.request)
     check_density(len(frame), len(grid), len(nodes))
@@ -147,7 +147,7 @@ def _times_across(table: Table) -> Values:
     columns.note_unused(table, [*node, *dated])
     cells = series.labels_of(frame, node)
     columns.node_numbers(table, frame.index, cells, cells.categories)  # refuses an empty label
-    columns.note_alike(table, cells.categories)
+    columns.note_slips(table, cells.categories)
     values = pd.DataFrame(table.numbers_of(frame, dated))
     if request.aggregate is None and (pair := first_duplicate(cells.codes)) is not None:
         raise ValueError(
@@ -230,5 +230,5 @@ def read_values(table: Table, targets: Names) -> Values:
     covariates = {name: table.numbers_of(frame, [name])[:, 0] for name in roles["covariates"]}
     fields = _wide(table, times, table.numbers_of(frame, roles["features"]), covariates)
     nodes = pd.Index(parsing.plain_labels(roles["features"]))
-    columns.note_alike(table, nodes)
+    columns.note_slips(table, nodes)
     return Values(TemporalGraph(**fields, nodes=nodes), pd.Index([1] * len(nodes)), True)

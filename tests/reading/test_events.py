@@ -67,6 +67,7 @@ def test_events_add_up_as_counting_them_does(events, step, directed):
         "% asym positive\n% 5 3 3\n" + lines("{u} {v} 1 {t}"),
         lines("{u} {v} 1 {unix}") + "# a remark of many words\n\n# 11 13 1 1700000400\n",
         lines("{u},{v},{unix},1"),
+        lines("{u};{v};1,0;{unix},5"),
     ],
 )
 def test_every_spelling_gives_the_same_graph_as_edges_and_as_data(read, saved, text):
@@ -96,6 +97,13 @@ def test_times_on_a_clear_grid_need_no_step(read):
 def test_labels_stay_text_and_a_hashtag_is_no_comment(read):
     graph = read(edges="#py #c 1\n#c 007 2\n7 #py 3\n" + "x" * 300 + " NA 3\n")
     assert graph.nodes.tolist() == ["#c", "#py", "007", "7", "NA", "x" * 300]
+
+
+def test_labels_that_look_the_same_are_one_node(read):
+    text = "from,to,step\nNew\u00a0York,Rome,0\nRome,New York,1\n"
+    assert read(edges=text).nodes.tolist() == ["New York", "Rome"]
+    assert read(edges=text, nodes="id,kind\nRome,Old\nNew\u00a0York,old\nTotal,\n", targets="kind").n_nodes == 3
+    assert all(word in read.notes for word in ("'Old' and 'old'", "'Total'"))
 
 
 def test_later_rows_may_be_unlike_the_first(read):
@@ -195,6 +203,9 @@ def test_winds_and_flows_are_values_when_they_are_named_so(read):
         (lines("{u} {v} {t}"), {"step": 0}, "above 0"),
         (lines("{u} {v} {t}"), {"step": "soon"}, "not 'soon'"),
         (lines("{u} {v} {t}"), {"step": "month"}, "no dates"),
+        ("from,to,time\na,b,45304.25\n", {"step": "1D"}, "time_format='spreadsheet'"),
+        ("from,to,year\na,b,2001\na,b,2002\na,b,2003\n", {"step": "1D"}, "all fall in one step"),
+        ("time,from,to,weight\n1,,b,2\n", {}, "Row 2 .* empty cell"),
         (lines("{u},{v},{date}"), {"step": 600}, "needs a unit"),
         (lines("{u} {v} {t}"), {"step": 600, "nodes": [11, 12]}, "Row 2 .* unknown node 13"),
         (lines("{u} {v} {t}"), {"step": 600, "nodes": [11, 11]}, "11 more than once"),

@@ -88,6 +88,7 @@ def test_times_of_day_and_long_breaks(read):
         "SOURCE;Target;Weight\n007;Győr;2\nGyőr;NA;0,5\n",
         "weight,to,from\n2,Győr,007\n0.5,NA,Győr\n",
         ",NA,007,Győr\nGyőr,0.5,,0\n007,0,0,2\nNA,0,0,0\n",
+        "NA,007,Győr,node,remark\n0.5,,0,Győr,ok\n0,0,2,007,\n0,0,0,NA,\n",
         "007,Győr,NA\n0,2,0\n0,0,0.5\n0,0,0\n",
     ],
 )
