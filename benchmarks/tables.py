@@ -1,6 +1,7 @@
-"""The four table data sets of docs/results.md as graphs, from the folder that PROBGRAPH_DATA names."""
+"""The table data sets of docs/results.md as graphs, from the folder that PROBGRAPH_DATA names."""
 
 import os
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -39,11 +40,25 @@ def neighbour_mean(graph: pg.TemporalGraph, x: Array) -> Array:
     return np.nan_to_num(x) @ links / np.where(counts > 0, counts, np.nan)
 
 
-def load(name: str) -> Task:
-    def read(file: str, **options: object) -> pd.DataFrame:
-        return pd.read_csv(Path(os.environ["PROBGRAPH_DATA"]) / name / file, **options)
+def _read(name: str, file: str, **options: object) -> pd.DataFrame:
+    return pd.read_csv(Path(os.environ["PROBGRAPH_DATA"]) / name / file, **options)
 
-    from_frames = pg.TemporalGraph.from_frames
+
+def flusight() -> tuple[list[pg.TemporalGraph], pg.TemporalGraph]:
+    """Weekly influenza admissions as they were published on each date of 2023/24, and as finally revised."""
+    read = partial(_read, "flusight", dtype={"location": str})
+    places = read("locations.csv").set_index("location")
+    edges = _nearest(places[["latitude", "longitude"]])
+
+    def graph_of(table: pd.DataFrame) -> pg.TemporalGraph:
+        graph = pg.TemporalGraph.from_frames(table, edges, time="date", node="location", features=["value"])
+        return graph.replace(attributes=places[["population"]])
+
+    return [graph_of(table) for _, table in read("as_published.csv.gz").groupby("as_of")], graph_of(read("final.csv"))
+
+
+def load(name: str) -> Task:
+    read, from_frames = partial(_read, name), pg.TemporalGraph.from_frames
     if name == "pems_i405":
         readings, edges = read("readings.csv"), _nearest(read("stations.csv", index_col="station")[["postmile_abs"]])
         days = [
@@ -57,6 +72,11 @@ def load(name: str) -> Task:
     elif name == "enernoc_daily":
         edges = _nearest(read("all_sites.csv", index_col="SITE_ID")[["LAT", "LNG"]])
         graph = from_frames(read("daily_kwh.csv"), edges, time="date", node="site_id", features=["kwh"])
+    elif name == "beijing_pm25":
+        edges = _nearest(read("stations.csv", dtype={"sensor_id": str}).set_index("sensor_id"))
+        graph = from_frames(read("pm25.csv", parse_dates=["datetime"]), edges, time="datetime")
+    elif name == "montevideo_bus":
+        graph = from_frames(read("boardings.csv"), read("routes.csv", dtype=str), time="time")
     else:
         graph = from_frames(read("pm10.csv"), _nearest(read("stations.csv", index_col="station")), time="date")
     start = int(0.9 * len(graph))

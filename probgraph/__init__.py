@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from probgraph.models.auto import AutoHMM4G
     from probgraph.models.hmm4g import HMM4G
     from probgraph.reading import read
-    from probgraph.tasks.forecasting import Forecast
+    from probgraph.tasks.forecast_result import Forecast
     from probgraph.tasks.streaming import Stream
     from probgraph.variational import VariationalHMM4G
 
@@ -46,7 +46,7 @@ __all__ = [
 _MODULES = {
     "AutoHMM4G": "models.auto",
     "Emission": "emissions",
-    "Forecast": "tasks.forecasting",
+    "Forecast": "tasks.forecast_result",
     "Stream": "tasks.streaming",
     "HMM4G": "models.hmm4g",
     "TemporalGraph": "data.graph",

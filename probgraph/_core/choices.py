@@ -3,6 +3,6 @@
 CONTEXTS = ("lagged", "concurrent")
 DATA_SETS = ("chickenpox", "pedalme", "tennis", "tennis_uo17", "wikimaths")
 EMBEDDINGS = ("unibigram", "unigram")
-EMISSIONS = ("gaussian", "full_gaussian", "poisson", "bernoulli", "categorical")
+EMISSIONS = ("gaussian", "full_gaussian", "counts", "poisson", "bernoulli", "categorical")
 PRECISIONS = ("float32", "float64")
 SCALES = ("pooled", "node")

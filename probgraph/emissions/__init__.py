@@ -7,5 +7,16 @@ from probgraph.emissions.categorical import Categorical
 from probgraph.emissions.full_gaussian import FullGaussian
 from probgraph.emissions.gaussian import Gaussian
 from probgraph.emissions.poisson import Poisson
+from probgraph.emissions.tracked import Counts, Tracked
 
-__all__ = ["Autoregressive", "Bernoulli", "Categorical", "Emission", "FullGaussian", "Gaussian", "Poisson"]
+__all__ = [
+    "Autoregressive",
+    "Bernoulli",
+    "Categorical",
+    "Counts",
+    "Emission",
+    "FullGaussian",
+    "Gaussian",
+    "Poisson",
+    "Tracked",
+]

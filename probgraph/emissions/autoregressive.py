@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 import torch
@@ -51,7 +51,7 @@ class Autoregressive(Gaussian):
     shrinkage: float
     n_regressors: int = 0
     stateless = ("shared",)
-    fused_as = "linear"
+    fused_as: ClassVar[str | None] = "linear"
     prior = "autoregression"
 
     def with_regressors(self, names: Sequence[str]) -> Self:

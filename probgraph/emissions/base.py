@@ -16,7 +16,11 @@ UNUSED = 1e-10  # a state with less posterior mass than this keeps its parameter
 LARGEST_COUNT = 2**40
 _DRAWS_PER_STATE = 2000
 _DRAWS_PER_ROW = 200
-_DEPENDS_ON = {"fused_as": ("log_density", "statistics", "mean", "deviation"), "prior": ("statistics", "update")}
+_DEPENDS_ON = {
+    "fused_as": ("log_density", "statistics", "mean", "deviation"),
+    "prior": ("statistics", "update"),
+    "has_latent": ("log_density", "cdf", "sample", "draw"),
+}
 
 
 class Emission(ABC):
@@ -63,9 +67,10 @@ class Emission(ABC):
     stateless: ClassVar[tuple[str, ...]] = ()
     fused_as: ClassVar[str | None] = None
     prior: ClassVar[str | type | None] = None
+    has_latent: ClassVar[bool | None] = None  # whether a value is a function of one Gaussian; see `Gaussian.location`
 
     def __init_subclass__(cls) -> None:
-        # Each of the two is a claim about particular methods, so it cannot be inherited past a change to them.
+        # Each of these is a claim about particular methods, so it cannot be inherited past a change to them.
         for claim, methods in _DEPENDS_ON.items():
             nearest = next(base for base in cls.__mro__ if vars(base).keys() & {claim, *methods})
             if claim not in vars(nearest):
@@ -219,8 +224,8 @@ class Emission(ABC):
             This family, set up for inputs with these regressors.
         """
         raise ValueError(
-            f"lags and season need emission='gaussian', or a family that defines with_regressors(), which "
-            f"{type(self).__name__} does not."
+            "lags and season need emission='gaussian' or 'counts', as covariates do, or a family that defines "
+            f"with_regressors(), which {type(self).__name__} does not."
         )
 
     def categories(self, parameters: Tensors) -> Tensor:

@@ -13,6 +13,7 @@ from probgraph._core.typing import Tensors
 from probgraph.emissions.base import UNUSED, Emission
 from probgraph.emissions.kmeans import cluster
 from probgraph.emissions.scores import gaussian_log_density, gaussian_mixture_crps, normal_cdf
+from probgraph.preprocessing.roots import Root
 
 
 def scale_and_peak(variance: Tensor) -> tuple[Tensor, Tensor]:
@@ -35,6 +36,12 @@ class Gaussian(Emission):
     standardised = True
     fused_as: ClassVar[str | None] = "quadratic"
     prior: ClassVar[str | type | None] = "normal_gamma"
+    has_latent: ClassVar[bool | None] = True
+
+    @property
+    def link(self) -> Root:
+        """From values to the Gaussian behind them."""
+        return Root(1, ())
 
     def start(self, sample: Tensor, n_states: int, rng: np.random.Generator) -> Tensors:
         centres, within = cluster(sample, n_states, rng)
@@ -43,6 +50,10 @@ class Gaussian(Emission):
 
     def mean(self, parameters: Tensors, **inputs: Tensor) -> Tensor:
         return parameters["mean"]
+
+    def location(self, parameters: Tensors, **inputs: Tensor) -> Tensor:
+        """[C, F], or [M, C, F] with inputs: each state's means of the Gaussian behind the values."""
+        return self.mean(parameters, **inputs)
 
     def deviation(self, parameters: Tensors, **inputs: Tensor) -> Tensor:
         """[C, F], or [M, C, F] with inputs: each state's standard deviations."""
@@ -75,9 +86,9 @@ class Gaussian(Emission):
         rows = torch.arange(len(states), device=states.device)
         mean, deviation = (
             moment.expand(len(states), -1, -1)[rows, states]
-            for moment in (self.mean(parameters, **inputs), self.deviation(parameters, **inputs))
+            for moment in (self.location(parameters, **inputs), self.deviation(parameters, **inputs))
         )
-        return torch.normal(mean, deviation, generator=generator)
+        return self.link.inverse(torch.normal(mean, deviation, generator=generator))
 
     def crps(self, parameters: Tensors, x: Tensor, weights: Tensor, **inputs: Tensor) -> Tensor:
         mean, deviation = self.mean(parameters, **inputs), self.deviation(parameters, **inputs)

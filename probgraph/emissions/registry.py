@@ -10,6 +10,7 @@ from probgraph.emissions.categorical import Categorical
 from probgraph.emissions.full_gaussian import FullGaussian
 from probgraph.emissions.gaussian import Gaussian
 from probgraph.emissions.poisson import Poisson
+from probgraph.emissions.tracked import Counts, Tracked
 
 CLASSES: dict[str, type[Emission]] = {
     "gaussian": Gaussian,
@@ -18,6 +19,8 @@ CLASSES: dict[str, type[Emission]] = {
     "bernoulli": Bernoulli,
     "categorical": Categorical,
     "autoregressive": Autoregressive,
+    "tracked": Tracked,
+    "counts": Counts,
 }
 
 

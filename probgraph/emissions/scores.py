@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 HALF_LOG_TWO_PI = math.log(2 * math.pi) / 2
+_FAR_TAIL = 25.0  # deviations
 _LARGEST_EXPONENT = 700  # beyond it exp(-z) is subnormal, and many times slower
 
 
@@ -18,6 +19,22 @@ def gaussian_log_density(error: Tensor, deviation: Tensor) -> Tensor:
     """The log-density of a value that lies `error` from the mean. The arguments broadcast."""
     z = error / deviation
     return torch.addcmul(deviation.log() + HALF_LOG_TWO_PI, z, z, value=0.5).neg_()
+
+
+def interval_moments(lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """For a standard Gaussian Z between finite ends: the log-probability, E Z and E Z**2."""
+    # Mirrored into the upper tail, where small probabilities keep their digits. Before they underflow, the interval
+    # is moved in and widened, as the tail is exponential by then.
+    sign = torch.ones_like(lower).copysign_(lower + upper)
+    near, far = torch.maximum(lower, -upper), torch.maximum(upper, -lower)
+    start, ratio = near.clamp(-_FAR_TAIL, _FAR_TAIL), (near / _FAR_TAIL).clamp(min=1)
+    moved = (near - _FAR_TAIL).clamp(min=0)
+    stop = (start + (far - near.clamp(min=-_FAR_TAIL)) * ratio).clamp(max=_FAR_TAIL + 10)
+    mass = (torch.erfc(start * math.sqrt(0.5)) - torch.erfc(stop * math.sqrt(0.5))).clamp(min=1e-300) / 2
+    at_start, at_stop = (torch.exp(end * end * -0.5 - HALF_LOG_TWO_PI) / mass for end in (start, stop))
+    first, second = at_start - at_stop, 1 + start * at_start - stop * at_stop
+    log_mass = (mass / ratio).log() - moved * (_FAR_TAIL + moved / 2)
+    return log_mass, sign * (first + moved), second + moved * (2 * first + moved)
 
 
 def mean_magnitude(mean: Tensor, deviation: Tensor) -> Tensor:

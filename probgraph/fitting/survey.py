@@ -1,19 +1,25 @@
 """What a fit learns from the training values before its first layer: scales, regressors, and where EM starts."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from probgraph._core.tensors import is_observed
+from probgraph._core.tensors import is_observed, to_tensor
 from probgraph.data.graph import TemporalGraph
 from probgraph.data.timeline import Clock
 from probgraph.emissions.base import Emission
 from probgraph.emissions.distinct import distinct_rows
-from probgraph.inference.preprocessor import Preprocessor, load_values
+from probgraph.emissions.tracked import Tracked
+from probgraph.fitting.calibration import Block, learn_tracker
+from probgraph.inference.preprocessor import CovariateScaling, Preprocessor, load_values
 from probgraph.preprocessing.regressors import Regressors
 from probgraph.preprocessing.scaling import Scaling
+from probgraph.preprocessing.seasonality import Calendar, position_on
 from probgraph.preprocessing.subsample import representative_sample
+from probgraph.preprocessing.tracking import Tracker
 
 
 class TrainingValues:
@@ -22,7 +28,9 @@ class TrainingValues:
     def __init__(self, graphs: Sequence[TemporalGraph], family: Emission, device: torch.device, room: int) -> None:
         self.graphs, self.family, self.device = graphs, family, device
         self.features, self.ranks = graphs[0].features, graphs[0].ranks
-        self._parts = [part for graph in graphs for part in _node_blocks(graph.with_features(self.features), room)]
+        blocks = [_node_blocks(graph.with_features(self.features), room) for graph in graphs]
+        self._parts = [part for parts in blocks for part in parts]
+        self._indices = [index for index, parts in enumerate(blocks) for _ in parts]
         self._scaling: Scaling | None = None
         self._kept: list[Tensor] = []
         if sum(part.present.size for part in self._parts) <= room:
@@ -31,6 +39,22 @@ class TrainingValues:
     def blocks(self) -> Iterable[Tensor]:
         """Each [T, n, F]; standardised, once `standardise` has been called."""
         return self._kept or (self._scaled(part, self._load(part)) for part in self._parts)
+
+    def labelled(self, covariates: CovariateScaling | None, clock: Clock | None) -> Iterator[Block]:
+        """The blocks, with all that a tracker learns from."""
+        for index, part, x in zip(self._indices, self._parts, self.blocks(), strict=True):
+            known = covariates.standardised(covariates.of(part), torch.device("cpu")).numpy() if covariates else None
+            yield Block(index, part, x.cpu().numpy(), known, position_on(clock, part) if clock else 0)
+
+    def never_negative(self) -> list[bool]:
+        """Per feature."""
+        lowest = torch.stack([x.nan_to_num(0).amin(0).amin(0) for x in self.blocks()]).amin(0)
+        return (self.ranks.all_reduce([(lowest < 0).long()])[0] == 0).tolist()
+
+    def covariate_scaling(self) -> CovariateScaling:
+        unscaled = CovariateScaling(self.graphs[0].covariate_names, Scaling.identity(0))
+        blocks = (to_tensor(unscaled.of(part), self.device).double() for part in self._parts)
+        return unscaled._replace(scaling=Scaling.learn(blocks, None, self.ranks))
 
     def standardise(self, scaling: Scaling) -> None:
         self._scaling = scaling
@@ -66,19 +90,34 @@ class TrainingValues:
 
 
 def learn_preprocessor(
-    values: TrainingValues, regressors: Regressors | None, *, per_node: bool, use_weights: bool, dtype: torch.dtype
+    values: TrainingValues,
+    regressors: Regressors | Tracker | None,
+    *,
+    per_node: bool,
+    use_weights: bool,
+    nonnegative: bool,
+    dtype: torch.dtype,
 ) -> Preprocessor:
     """The rules that prepare every later graph. It leaves `values` standardised by them."""
     values.require_every_feature()
-    scaling = Scaling.identity(len(values.features))
-    if values.family.standardised:
+    family, scaling = values.family, Scaling.identity(len(values.features))
+    bounded = values.never_negative() if nonnegative and not family.unordered else []
+    if family.standardised:
         labels = [graph.nodes for graph in values.graphs] if per_node else None
         scaling = Scaling.learn(values.blocks(), labels, values.ranks)
         values.standardise(scaling)
-    regressors = regressors and regressors.learned(values.blocks, values.ranks)
     longest = max(values.graphs, key=len)
     clock = Clock.of(longest.times, longest.origin)
-    return Preprocessor(values.family, values.features, scaling, regressors, clock, use_weights, dtype)
+    covariates = values.covariate_scaling() if any(graph.covariates is not None for graph in values.graphs) else None
+    if isinstance(regressors, Tracker):
+        assert isinstance(family, Tracked)
+        regressors = replace(regressors, calendar=Calendar.of(regressors.seasons, longest.times, longest.first_step))
+        blocks = partial(values.labelled, covariates, clock if regressors.seasons else None)
+        regressors = learn_tracker(regressors, blocks, list(values.graphs), values.ranks)
+        family = replace(family, knees=regressors.root.knees, first_slopes=regressors.fitted["slopes"].tolist())
+    elif regressors:
+        regressors = regressors.learned(values.blocks, values.ranks)
+    return Preprocessor(family, values.features, scaling, regressors, clock, use_weights, dtype, bounded, covariates)
 
 
 def _node_blocks(graph: TemporalGraph, room: int) -> list[TemporalGraph]:

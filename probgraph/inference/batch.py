@@ -8,6 +8,7 @@ from torch import Tensor
 
 from probgraph._core.tensors import is_observed
 from probgraph._core.typing import Tensors
+from probgraph.emissions.tracked import Tracked
 from probgraph.inference.carry import NO_PAST, Carry
 from probgraph.inference.evidence import EvidenceSource, evidence_source
 from probgraph.inference.preprocessor import PreparedGraph, Preprocessor
@@ -30,10 +31,21 @@ class TiledBatch:
         flags, started = zip(*(_flags(graph, carry.started) for graph in graphs), strict=True)
         self.flags = self.tiling.pack(flags, 1, 0, torch.uint8)[:, 0]
         inputs, remembered = zip(*(preprocessor.inputs(graph, carry.regressors) for graph in graphs), strict=True)
-        # Per graph, what the emission reads beside x: T + 1 rows, the last for the step after the end.
+        floors, negative = zip(*(preprocessor.floors(graph, carry.negative) for graph in graphs), strict=True)
+        accepted = [given.pop("accepted", None) for given in inputs]
+        if isinstance(self.family, Tracked):
+            for given, floor in zip(inputs, floors, strict=True):
+                given["floor"] = torch.full_like(given["offset"], -torch.inf) if floor is None else floor
+            if preprocessor.is_fitting:
+                self.graphs = [
+                    _tamed(graph, self.family, roots[:-1]) for graph, roots in zip(graphs, accepted, strict=True)
+                ]
+        # Per graph, what the emission reads beside x, and the least values to predict: T + 1 rows, the last for the
+        # step after the end.
         self.inputs: Sequence[Tensors] = inputs
+        self.floors: Sequence[Tensor | None] = floors
         # The part of the next carry that needs no layer. Each layer adds its own.
-        self.input_carry = Carry(started[0], remembered[0]) if self.can_continue else NO_PAST
+        self.input_carry = Carry(started[0], negative[0], remembered[0]) if self.can_continue else NO_PAST
 
     @property
     def can_continue(self) -> bool:
@@ -71,6 +83,13 @@ class TiledBatch:
         if (filtered := self.carry.filtered.get(depth)) is not None:
             carried[: len(filtered)] = filtered[:, draw]
         return Chains(self.tiling.offsets, self.flags, context, carried.view(-1, LANES, n_states).mT.contiguous())
+
+
+def _tamed(graph: PreparedGraph, family: Tracked, accepted: Tensor) -> PreparedGraph:
+    """The graph with the values whose roots are `accepted`."""
+    values = family.link.inverse(accepted)
+    values = values.round() if family.discrete else values
+    return graph._replace(x=torch.where(family.link.forward(graph.x) == accepted, graph.x, values))
 
 
 def _flags(graph: PreparedGraph, started: Tensor | None) -> tuple[Tensor, Tensor]:

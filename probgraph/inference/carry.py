@@ -9,7 +9,7 @@ from torch import Tensor
 from probgraph._core.tensors import add_prefix, take_prefixed
 from probgraph._core.typing import Tensors
 
-_SINGLE = ("started", "memory_count")
+_SINGLE = ("started", "negative", "memory_count")
 _BY_DEPTH = ("filtered", "received", "memory")
 
 
@@ -22,6 +22,7 @@ class Carry:
     """
 
     started: Tensor | None = None  # [N, 1]: whether the node has been present yet
+    negative: Tensor | None = None  # [N, F]: whether a bounded feature has gone below 0 there
     regressors: Tensors = field(default_factory=dict)
     # The next three are keyed by depth.
     filtered: Mapping[int, Tensor] = field(default_factory=dict)  # [N, draws, C]

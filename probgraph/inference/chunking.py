@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from probgraph._core.memory import allocate, require_memory
+from probgraph._core.typing import Array
 from probgraph._core.validation import check_number
 from probgraph.data.graph import TemporalGraph
 from probgraph.data.graph_lists import check_start, sum_and_count
@@ -71,21 +72,28 @@ class ChunkedRunner:
         require_memory(size, "Holding all steps at once", "Pass a slice of the graph; score_samples works at any size.")
         return stack.batch([stack.prepare(graph, self.device) for graph in graphs])
 
-    def runs(self, graph: TemporalGraph, compute: Computation[Result]) -> Iterator[tuple[int, Result]]:
-        """Each run's first step, and its result."""
+    def runs(
+        self, graph: TemporalGraph, compute: Computation[Result], upcoming: Array | None = None
+    ) -> Iterator[tuple[int, Result]]:
+        """Each run's first step, and its result. `upcoming` [N, K] holds the covariates of the step after the last."""
         length = len(graph) if fits([graph], self.room) else max(1, self.room // _RUN_SHARE // _nodes_held(graph))
         carry, lasting = NO_PAST, None
         for start in range(0, len(graph), length):
-            prepared = self.stack.prepare(graph[start : start + length], self.device)
+            following, covariates = (
+                graph[start + length :][:1] if start + length < len(graph) else None,
+                self.stack.preprocessor.covariates,
+            )
+            after = covariates.of(following)[0] if covariates and following else upcoming
+            prepared = self.stack.prepare(graph[start : start + length], self.device, after)
             if graph.flat_edges.offsets is None:  # sort the edges once
                 lasting = lasting or prepared.neighbours
                 prepared = prepared._replace(neighbours=lasting)
             result, carry = compute(self.stack.batch([prepared], carry))
             yield start, result
 
-    def last(self, graph: TemporalGraph, compute: Computation[Result]) -> Result:
+    def last(self, graph: TemporalGraph, compute: Computation[Result], upcoming: Array | None = None) -> Result:
         """The result of the last run."""
-        return deque(self.runs(graph, compute), maxlen=1)[0][1]
+        return deque(self.runs(graph, compute, upcoming), maxlen=1)[0][1]
 
     def over_time(self, graphs: Sequence[TemporalGraph], compute: Computation[list[Tensor]]) -> list[Tensor]:
         """Each graph's rows [T, ...], put together."""

@@ -1,9 +1,11 @@
 """The bridge from an emission family to the kernels: a batch's values in the fastest form the family allows."""
 
 import copy
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Self
+from itertools import product
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -15,6 +17,8 @@ from probgraph._core.validation import check_choice
 from probgraph.emissions.autoregressive import moment_matrices
 from probgraph.emissions.base import Emission, log_terms
 from probgraph.emissions.distinct import distinct_rows
+from probgraph.emissions.scores import interval_moments
+from probgraph.emissions.tracked import Counts, Tracked, with_errors
 from probgraph.kernels.contract import LANES, LOOKUP, PLAIN, QUADRATIC, Evidence, Expectations
 from probgraph.kernels.tiling import Tiling
 
@@ -146,6 +150,61 @@ class RegressionEvidence(EvidenceSource):
         return part
 
 
+class TrackedEvidence(RegressionEvidence):
+    """The regression is that of a root of each value, less its offset."""
+
+    def __init__(
+        self, family: Tracked, xs: Sequence[Tensor], inputs: Sequence[Tensors], tiling: Tiling, dtype: torch.dtype
+    ) -> None:
+        roots = [family.link.forward(x) - given["offset"] for x, given in zip(xs, inputs, strict=True)]
+        super().__init__(family, roots, inputs, tiling, dtype)
+        if family.root > 1:
+            slopes = (family.link.log_slope(x).nansum(2, keepdim=True) for x in xs)
+            self.values += tiling.pack(slopes, 1, 0, torch.float64)[:, 0]
+
+
+class RoundedEvidence(RegressionEvidence):
+    """The regression's value is known only to lie in an interval, which ends at the last of the `columns`."""
+
+    def __init__(
+        self, family: Counts, xs: Sequence[Tensor], inputs: Sequence[Tensors], tiling: Tiling, dtype: torch.dtype
+    ) -> None:
+        lower, upper, log_shares = zip(*map(family.interval, xs, inputs), strict=True)
+        super().__init__(family, upper, inputs, tiling, dtype)
+        widths = ((high - low) / given["stretch"] for low, high, given in zip(lower, upper, inputs, strict=True))
+        self.widths = tiling.pack((width.nan_to_num(1, 1e9) for width in widths), xs[0].shape[2], 1, torch.float64)
+        self.values = tiling.pack((share.sum(2, keepdim=True) for share in log_shares), 1, 0, torch.float64)[:, 0]
+        self._latest: Tensors = {}  # the costly moments of the errors under the last table, for `statistics`
+
+    def as_evidence(self, table: Tensor) -> Evidence:
+        n_features, n_rows, _, _ = self.columns.shape
+        weights = table[..., :-1] * -math.sqrt(2)  # times the columns, the interval's end in deviations
+        errors = allocate((2, n_features, n_rows, table.shape[1], LANES), torch.float64, table.device)
+        total = self.values[:, None].repeat(1, table.shape[1], 1)
+        size = block_rows(table, 8 * table.shape[1] * LANES)
+        for feature, start in product(range(n_features), range(0, n_rows, size)):
+            rows = slice(start, start + size)
+            upper, seen = weights[feature] @ self.columns[feature, rows], self.columns[feature, rows, :1] != 0
+            lower = torch.addcmul(upper, self.widths[rows, feature, None], weights[feature, :, -1:], value=-1)
+            log_mass, errors[0, feature, rows], errors[1, feature, rows] = interval_moments(lower, upper)
+            total[rows].addcmul_(log_mass, seen)
+        self._latest = {"errors": errors, "weights": weights}
+        return _plain(total.to(self.dtype))
+
+    def statistics(self, parameters: Tensors, expectations: Expectations) -> Tensor:
+        assert expectations.smoothed is not None
+        (first, second), weights = self._latest.pop("errors"), self._latest.pop("weights").transpose(0, 1)
+        shares, deviation = expectations.smoothed * (self.columns[:, :, :1] != 0), 1 / weights[..., -1:]
+        cross = (first.mul_(shares) @ self.columns[:, :, :-1].mT).sum(1).transpose(0, 1) * deviation
+        squares = second.mul_(shares).sum((1, 3)).T * deviation[..., 0] ** 2
+        return with_errors(super().statistics({}, expectations), -weights[..., :-1] * deviation, cross, squares)
+
+    def of_rows(self, rows: Tensor) -> Self:
+        part = super().of_rows(rows)
+        part.widths = self.widths.index_select(0, rows)
+        return part
+
+
 class GenericEvidence(EvidenceSource):
     """Any family: torch evaluates it on the observed node-steps, in blocks that stay in cache."""
 
@@ -220,12 +279,17 @@ def evidence_source(
     family: Emission, xs: Sequence[Tensor], inputs: Sequence[Tensors], tiling: Tiling, dtype: torch.dtype
 ) -> EvidenceSource:
     """The fastest form that the family allows, for each graph's `x` [T, N, F] and inputs [T, N, ...]."""
-    form = check_choice(f"{type(family).__name__}.fused_as", family.fused_as, ("quadratic", "linear", None))
+    regressions: dict[str | None, Any] = {
+        "linear": RegressionEvidence,
+        "tracked": TrackedEvidence,
+        "rounded": RoundedEvidence,
+    }
+    form = check_choice(f"{type(family).__name__}.fused_as", family.fused_as, ("quadratic", *regressions, None))
     has_inputs = bool(inputs[0])
     if form == "quadratic" and not has_inputs:
         return GaussianEvidence(family, xs, tiling, dtype)
-    if form == "linear" and has_inputs and tiling.device.type == "cpu":
-        return RegressionEvidence(family, xs, inputs, tiling, dtype)
+    if form in regressions and has_inputs and tiling.device.type == "cpu":
+        return regressions[form](family, xs, inputs, tiling, dtype)
     if family.discrete and not has_inputs:
         return LookupEvidence(family, xs, tiling, dtype)
     return GenericEvidence(family, xs, inputs, tiling, dtype)

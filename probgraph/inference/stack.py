@@ -10,10 +10,12 @@ from torch import Tensor
 
 from probgraph import kernels
 from probgraph._core.tensors import to_device
+from probgraph._core.typing import Array
 from probgraph.data.graph import TemporalGraph
 from probgraph.inference.batch import TiledBatch
 from probgraph.inference.carry import NO_PAST, Carry
 from probgraph.inference.context import Context, LayerOutput
+from probgraph.inference.dependence import Dependence
 from probgraph.inference.layer import Layer
 from probgraph.inference.predictive import Mixture
 from probgraph.inference.preprocessor import PreparedGraph, Preprocessor
@@ -30,6 +32,7 @@ class Stack:
     preprocessor: Preprocessor
     context: Context
     layers: Sequence[Layer]
+    dependence: Dependence | None = None  # between the training nodes, within a step
 
     @property
     def top(self) -> Layer:
@@ -49,8 +52,13 @@ class Stack:
         """The stack of one posterior draw."""
         return replace(self, layers=[layer.posterior_draws[draw] for layer in self.layers])
 
-    def prepare(self, graph: TemporalGraph, device: torch.device) -> PreparedGraph:
-        return self.preprocessor.prepare(graph, self.layers[0].emission if self.layers else None, device)
+    def prepare(
+        self, graph: TemporalGraph, device: torch.device, upcoming: Array | None = None, position: int | None = None
+    ) -> PreparedGraph:
+        """See `Preprocessor.prepare`."""
+        return self.preprocessor.prepare(
+            graph, self.layers[0].emission if self.layers else None, device, upcoming, position
+        )
 
     def batch(self, graphs: Sequence[PreparedGraph], carry: Carry = NO_PAST) -> TiledBatch:
         return TiledBatch(graphs, self.preprocessor, carry)
@@ -104,8 +112,14 @@ class Stack:
         by_draw, steps = list(states), slice(1, None) if ahead else slice(-1)
         weights = batch.tiling.unpack_all(by_draw[0] if len(by_draw) == 1 else torch.cat(by_draw, 1))
         return [
-            Mixture(batch.family, emission, own_weights, {name: rows[steps] for name, rows in inputs.items()})
-            for own_weights, inputs in zip(weights, batch.inputs, strict=True)
+            Mixture(
+                batch.family,
+                emission,
+                own_weights,
+                {name: rows[steps] for name, rows in inputs.items()},
+                None if floors is None else floors[steps],
+            )
+            for own_weights, inputs, floors in zip(weights, batch.inputs, batch.floors, strict=True)
         ]
 
     def one_step_predictive(self, batch: TiledBatch) -> tuple[list[Mixture], LayerOutput, Carry]:

@@ -25,7 +25,8 @@ def _digest(graphs: Sequence[TemporalGraph]) -> int:
     for graph in graphs:
         labels = [str(graph.x.shape), str(graph.origin), graph.first_step, graph.features.astype(str).tolist()]
         total = zlib.crc32(json.dumps(labels).encode(), total)
-        for array in (*graph.x, *graph.present, *vars(graph.flat_edges).values()):
+        covariates = () if graph.covariates is None else graph.covariates
+        for array in (*graph.x, *graph.present, *vars(graph.flat_edges).values(), *covariates):
             total = total if array is None else zlib.crc32(np.ascontiguousarray(array).ravel().data, total)
     return total
 

@@ -11,7 +11,7 @@ import safetensors.torch
 from probgraph._core.atomic import replace_atomically
 from probgraph._core.typing import StrPath, Tensors
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # it only adds entries to version 1, whose readers would ignore them
 
 
 class Saved(NamedTuple):
@@ -57,10 +57,10 @@ def read_saved(path: StrPath) -> Saved:
             metadata = file.metadata() or {}
             if metadata.get("format") != "probgraph":
                 raise ValueError(f"{path} is a safetensors file, but not a probgraph model.")
-            if metadata.get("version") != str(FORMAT_VERSION):
+            if metadata.get("version") not in [str(version + 1) for version in range(FORMAT_VERSION)]:
                 raise ValueError(
-                    f"{path} has format version {metadata.get('version')}, and this probgraph reads version "
-                    f"{FORMAT_VERSION}. Upgrade probgraph."
+                    f"{path} has format version {metadata.get('version')}, and this probgraph reads versions "
+                    f"up to {FORMAT_VERSION}. Upgrade probgraph."
                 )
             # Copied, because the library maps the file into memory and it may be replaced later.
             tensors = {name: file.get_tensor(name).clone() for name in list(file.keys())}

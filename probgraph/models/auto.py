@@ -6,17 +6,17 @@ from typing import Self
 import pandas as pd
 
 from probgraph._core.progress import bars
-from probgraph._core.validation import check_number
+from probgraph._core.validation import check_integer, check_number
 from probgraph.data.graph_lists import Graphs, require_unsharded
 from probgraph.emissions import Emission
 from probgraph.io.format import Saved, restore_settings
-from probgraph.models.auto_search import Settings, SettingsSearch, hold_out, try_settings
+from probgraph.models.auto_search import Settings, SettingsSearch, hold_out, likely_seasons, try_settings
 from probgraph.models.base import BaseHMM4G
 from probgraph.models.hmm4g import HMM4G
 from probgraph.models.settings import AutoSettings
 from probgraph.preprocessing.seasonality import seasons_of
 
-_FINAL_ITERATIONS = 80
+_FINAL_ITERATIONS = 25
 
 
 @dataclass(eq=False, repr=False)
@@ -68,12 +68,19 @@ class AutoHMM4G(BaseHMM4G, AutoSettings):
         """
         items = require_unsharded(graphs, "AutoHMM4G")
         items = [graph.with_features(items[0].features) for graph in items]
-        seasons = seasons_of(self.season)
-        fixed = {name: value for name, value in self.get_params().items() if name not in ("season", "validation")}
-        split = hold_out(items, check_number("validation", self.validation, 0, 1))
+        given = seasons_of(self.season)
+        seasons = given or likely_seasons(items)
+        fixed = {
+            name: value
+            for name, value in self.get_params().items()
+            if name not in ("season", "validation", "lookahead")
+        }
+        split = hold_out(items, check_number("validation", self.validation, 0, 1), seasons)
         with bars(self.verbose, ["trials"], None) as report:
-            search = SettingsSearch(split, fixed | {"verbose": False}, report)
-            try_settings(search, items, seasons[0] if len(seasons) == 1 else tuple(seasons) or None)
+            search = SettingsSearch(
+                split, check_integer("lookahead", self.lookahead, 1), fixed | {"verbose": False}, report
+            )
+            try_settings(search, items, seasons, bool(given))
         return self._adopt(
             HMM4G(**search.best, **fixed, max_iter=_FINAL_ITERATIONS).fit(items), search.best, search.trials
         )

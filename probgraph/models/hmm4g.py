@@ -16,10 +16,12 @@ from probgraph.data.graph import TemporalGraph
 from probgraph.data.graph_lists import Graphs, as_graph_list
 from probgraph.emissions import Emission
 from probgraph.emissions.registry import built_in
+from probgraph.emissions.tracked import Counts, Tracked
+from probgraph.fitting.copula import learn_dependence
 from probgraph.fitting.em import Fitted, LayerData, Schedule, fit_layer, start_layer
 from probgraph.fitting.sources import InBlocks, InMemory
 from probgraph.fitting.survey import TrainingValues, learn_preprocessor
-from probgraph.inference.chunking import capacity, fits, working_bytes
+from probgraph.inference.chunking import ChunkedRunner, capacity, fits, working_bytes
 from probgraph.inference.context import Context
 from probgraph.inference.embedding import EmbeddingSpec
 from probgraph.inference.stack import Stack
@@ -29,10 +31,12 @@ from probgraph.io.stack import describe_stack, rebuild_stack
 from probgraph.kernels.contract import MAX_STATES
 from probgraph.models.base import BaseHMM4G
 from probgraph.models.settings import HMM4GSettings
-from probgraph.preprocessing.regressors import Lags, Regressors, Seasons
-from probgraph.preprocessing.seasonality import seasons_of
+from probgraph.preprocessing.regressors import Covariates, Lags, Regressors, Seasons
+from probgraph.preprocessing.seasonality import Calendar, seasons_of
+from probgraph.preprocessing.tracking import Tracker
 
 _MOST_LAGS = 100
+_HIGHEST_ROOT = 4
 _NOT_IN_THE_FIT = ("embedding", "memory", "device", "max_gigabytes", "verbose")
 
 
@@ -124,6 +128,9 @@ class HMM4G(BaseHMM4G, HMM4GSettings):
             check_number("tol", self.tol, 0)
         check_choice("context", self.context, CONTEXTS)
         check_choice("use_weights", self.use_weights, (True, False))
+        check_choice("nonnegative", self.nonnegative, (True, False))
+        if self.root is not None:
+            check_integer("root", self.root, 1, _HIGHEST_ROOT)
         check_choice("scale", self.scale, SCALES)
         EmbeddingSpec.of(self.embedding, self.memory)
         check_number("shrinkage", self.shrinkage, 0)
@@ -132,18 +139,28 @@ class HMM4G(BaseHMM4G, HMM4GSettings):
         check_number("min_variance", self.min_variance, 1e-11)
         check_choice("dtype", self.dtype, DTYPES)
 
-    def _regressors(self) -> Regressors | None:
-        lags = Lags(check_integer("lags", self.lags, 0, _MOST_LAGS), check_numbers("decays", self.decays, 0, 1))
-        return Regressors.of(lags, Seasons(seasons_of(self.season)))
-
-    def _family(self, regressors: Regressors | None) -> Emission:
+    def _family_and_regressors(self, graph: TemporalGraph) -> tuple[Emission, Regressors | Tracker | None]:
+        """The built-in families follow each node's level once they have lags. Others regress on the values as given."""
+        lags, seasons = check_integer("lags", self.lags, 0, _MOST_LAGS), seasons_of(self.season)
+        decays, root = check_numbers("decays", self.decays, 0, 1), self.root
+        names = [str(name) for name in graph.covariate_names]
+        regressors: Regressors | Tracker | None = Regressors.of(Lags(lags, decays), Seasons(seasons), Covariates(names))
         family: Any = self.emission() if isinstance(self.emission, type) else copy.deepcopy(self.emission)
         if not isinstance(family, Emission):
             name = check_choice("emission", family, EMISSIONS)
-            family = built_in("autoregressive" if name == "gaussian" and regressors else name, self.get_params())
-        if self.scale == "node" and not family.standardised:
+            if name == "counts" or (name == "poisson" and regressors):
+                family = Counts(self.min_variance, self.shrinkage, root=root or 2)
+            elif name == "gaussian" and lags:
+                family = Tracked(self.min_variance, self.shrinkage, root=root or 1)
+            else:
+                family = built_in("autoregressive" if name == "gaussian" and regressors else name, self.get_params())
+        if isinstance(family, Tracked):
+            regressors = Tracker(lags, decays, Calendar(seasons), family.link, family.discrete)
+        elif root not in (None, 1):
+            raise ValueError("root needs lags and emission='gaussian', or emission='counts'.")
+        elif self.scale == "node" and not family.standardised:
             raise ValueError(f"scale='node' needs a Gaussian emission: {type(family).__name__} does not scale values.")
-        return family.with_regressors(regressors.names) if regressors else family
+        return family.with_regressors(regressors.names) if regressors else family, regressors
 
     def fit(self, graphs: Graphs, y: None = None, *, checkpoint: StrPath | None = None) -> Self:
         """Fit the layers one after another by EM.
@@ -163,21 +180,24 @@ class HMM4G(BaseHMM4G, HMM4GSettings):
             This model, fitted.
         """
         self._check_settings()
-        items, regressors, dtype = as_graph_list(graphs), self._regressors(), DTYPES[self.dtype]
-        family, device, rng = (
-            self._family(regressors),
-            choose_device(self.device, dtype),
-            seeded_generator(self.random_state),
-        )
+        items, dtype = as_graph_list(graphs), DTYPES[self.dtype]
+        family, regressors = self._family_and_regressors(items[0])
+        device, rng = choose_device(self.device, dtype), seeded_generator(self.random_state)
         room = self._training_room(items, device, len(regressors.names) if regressors else 0)
         settings = {name: value for name, value in self.get_params(deep=False).items() if name not in _NOT_IN_THE_FIT}
         progress = Checkpoint(checkpoint, settings, items)
 
         values = TrainingValues(items, family, device, room)
         preprocessor = learn_preprocessor(
-            values, regressors, per_node=self.scale == "node", use_weights=self.use_weights, dtype=dtype
+            values,
+            regressors,
+            per_node=self.scale == "node",
+            use_weights=self.use_weights,
+            nonnegative=self.nonnegative,
+            dtype=dtype,
         )
-        empty, sample = Stack(preprocessor, Context(lagged=self.context == "lagged"), []), values.sample()
+        family, sample = preprocessor.family, values.sample()
+        empty = Stack(replace(preprocessor, is_fitting=True), Context(lagged=self.context == "lagged"), [])
         del values  # the source makes its own copy, in the kernels' layout
         source = InMemory(items, empty, device) if fits(items, room) else InBlocks(items, empty, device, room)
 
@@ -191,7 +211,12 @@ class HMM4G(BaseHMM4G, HMM4GSettings):
                 if not start.stop_reason:
                     self._fit_layer(start, source, progress, own_rng, report)
 
-        self._stack = replace(empty, layers=[fitted.layer for fitted in progress.layers])
+        del source
+        stack = Stack(preprocessor, empty.context, [fitted.layer for fitted in progress.layers])
+        if regressors and stack.context.lagged and not items[0].ranks:  # other models learn it when they forecast
+            runner = ChunkedRunner.within(self.max_gigabytes, stack, device)
+            stack = replace(stack, dependence=learn_dependence(runner, items))
+        self._stack = stack
         self.history_ = [fitted.history for fitted in progress.layers]
         self.stop_reasons_ = [fitted.stop_reason for fitted in progress.layers]
         self._fitted_with = self.get_params(deep=False)

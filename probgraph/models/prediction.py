@@ -1,6 +1,7 @@
 """The estimators' methods about values not seen: forecasts, gaps, simulations and streams."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -27,7 +28,9 @@ from probgraph.inference.predictive import Mixture
 from probgraph.inference.stack import Stack
 from probgraph.models.fitted import StackEstimator
 from probgraph.tasks import forecasting
-from probgraph.tasks.forecasting import Forecast, Origin
+from probgraph.tasks.forecast_result import Forecast
+from probgraph.tasks.forecasting import usual_paths
+from probgraph.tasks.future import Future
 from probgraph.tasks.imputation import impute
 from probgraph.tasks.streaming import Stream
 
@@ -42,10 +45,11 @@ class PredictionMethods(StackEstimator):
         self,
         graphs: Graphs,
         horizon: int = 1,
+        covariates: Any = None,
         *,
         edges: Any = None,
         weights: Any = None,
-        n_samples: int = 200,
+        n_samples: int | None = None,
         random_state: int | None = 0,
         layer: int = -1,
     ) -> Forecast | list[Forecast]:
@@ -59,10 +63,13 @@ class PredictionMethods(StackEstimator):
             A list gives a list of results.
         horizon : int
             How many steps ahead.
+        covariates : DataFrame, dict, array or TemporalGraph, optional
+            Those of the future steps, if the model has any. A table's index may hold the times. Without them, the
+            blank steps that end the graph are the ones forecast, from their own covariates.
         edges, weights : as for `TemporalGraph`, optional
             Those of the future steps. By default the last ones hold.
-        n_samples : int
-            How many joint paths to draw.
+        n_samples : int, optional
+            How many joint paths to draw. By default 200, or up to 4,000 for a small graph.
         random_state : int or None
             Seed of the draws; None takes a fresh one.
         layer : int
@@ -71,16 +78,20 @@ class PredictionMethods(StackEstimator):
         Returns
         -------
         Forecast
-            Its `mean`, `quantile(q)`, `samples` and `to_frame()`.
+            Its `mean`, `quantile(q)`, `samples`, `total()` and `to_frame()`.
         """
         stack, results = self._density("forecast", layer), []
-        n_draws = check_integer("horizon", horizon, 1) * check_integer("n_samples", n_samples, 1)
+        check_integer("horizon", horizon, 1)
         for graph in require_unsharded(graphs, "forecast"):
+            future = Future.of(graph, horizon, edges, weights, covariates, stack.preprocessor.covariates)
+            n_values = graph.n_nodes * len(self.features_)
+            n_paths = usual_paths(n_values) if n_samples is None else check_integer("n_samples", n_samples, 1)
             require_memory(
-                _BYTES_PER_DRAW * n_draws * graph.x[0].size, "These paths", "Lower n_samples or the horizon."
+                _BYTES_PER_DRAW * n_paths * n_values * len(future.edges),
+                "These paths",
+                "Lower n_samples or the horizon.",
             )
-            origin = self._runner().last(graph, partial(Origin.after, stack))
-            results.append(forecasting.forecast(stack, origin, graph, horizon, edges, weights, n_samples, random_state))
+            results.append(forecasting.forecast(replace(self._runner(), stack=stack), future, n_paths, random_state))
         return one_or_list(graphs, results)
 
     @in_kind
@@ -97,7 +108,8 @@ class PredictionMethods(StackEstimator):
         Returns
         -------
         array of shape (T, N, F)
-            Row t is the mean of x[t + 1] given the steps up to t, should the node be present then.
+            Row t is the mean of x[t + 1] given the steps up to t, should the node be present then. With
+            covariates the last row is NaN, as the next step's are unknown.
         """
         return to_numpy_like(graphs, self._predicted(self._density("predict", layer), graphs, Mixture.mean))
 
@@ -120,9 +132,8 @@ class PredictionMethods(StackEstimator):
             Row t is about x[t + 1], as in `predict`.
         """
         levels, stack = check_quantiles(q), self._density("predict_quantile", layer)
-        by_level = [self._predicted(stack, graphs, partial(Mixture.quantile, level=level)) for level in levels]
-        by_graph = zip(*by_level, strict=True)
-        return to_numpy_like(graphs, (torch.stack(rows) if np.ndim(q) else rows[0] for rows in by_graph))
+        by_graph = self._predicted(stack, graphs, partial(Mixture.quantiles, levels=levels))
+        return to_numpy_like(graphs, (rows.transpose(0, 1) if np.ndim(q) else rows[:, 0] for rows in by_graph))
 
     @in_kind
     def impute(self, graphs: Graphs, layer: int = -1) -> PerGraph:
@@ -159,6 +170,7 @@ class PredictionMethods(StackEstimator):
         *,
         weights: Any = None,
         nodes: Any = None,
+        covariates: Any = None,
         layer: int = -1,
     ) -> TemporalGraph:
         """Draw new values on the given edges, starting with no past.
@@ -174,7 +186,9 @@ class PredictionMethods(StackEstimator):
         weights : array of shape (E,), or a list of them, optional
             Of those edges.
         nodes : sequence, optional
-            The nodes' labels. With scale="node", they select the scales.
+            The nodes' labels. With lags or scale="node", they select the nodes' sizes.
+        covariates : DataFrame, dict or array, optional
+            Those of the new steps, if the model has any.
         layer : int
             The layer that answers; -1 is the last.
 
@@ -186,15 +200,17 @@ class PredictionMethods(StackEstimator):
         stack = self._density("sample", layer)
         labels = TemporalGraph(np.zeros((1, check_integer("n_nodes", n_nodes, 1))), nodes=nodes).nodes
         check_integer("n_steps", n_steps, 1)
-        return forecasting.simulate(stack, edges, weights, labels, n_steps, random_state, self._device())
+        return forecasting.simulate(stack, edges, weights, covariates, labels, n_steps, random_state, self._device())
 
-    def stream(self, graph: TemporalGraph | None = None) -> Stream:
+    def stream(self, graph: TemporalGraph | None = None, *, start: Any = None) -> Stream:
         """Go on one step at a time, at a constant cost per step.
 
         Parameters
         ----------
         graph : TemporalGraph, optional
             The past. Without it, the stream starts from nothing.
+        start : time, optional
+            That of the first step. A model with seasons needs it, if there is no past.
 
         Returns
         -------
@@ -203,7 +219,7 @@ class PredictionMethods(StackEstimator):
         """
         if graph is not None:
             require_unsharded(graph, "stream")
-        return Stream._begin(self._runner(), EmbeddingSpec.of(self.embedding, self.memory), graph)
+        return Stream._begin(self._runner(), EmbeddingSpec.of(self.embedding, self.memory), graph, start)
 
     def _predicted(self, stack: Stack, graphs: Graphs, summary: Callable[[Mixture], Tensor]) -> list[Tensor]:
         """Per graph, that summary [T, N, F] of each step's forecast of the next, in the units of the data."""
@@ -213,4 +229,7 @@ class PredictionMethods(StackEstimator):
             pairs = zip(batch.graphs, mixtures, strict=True)
             return [graph.in_user_units(summary(mixture)) for graph, mixture in pairs], carry
 
-        return self._runner().over_time(as_graph_list(graphs), summarised)
+        results = self._runner().over_time(as_graph_list(graphs), summarised)
+        for rows in results if stack.preprocessor.covariates else ():
+            rows[-1] = torch.nan
+        return results

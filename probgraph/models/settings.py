@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from probgraph.emissions import Emission
 
 Value = TypeVar("Value")
+_NONNEGATIVE = "Whether predictions stop at 0 for a feature that was never negative."
 
 
 def setting(default: Value, description: str, choices: Sequence[str] = (), *, after_fit: bool = False) -> Value:
@@ -48,6 +49,8 @@ class HMM4GSettings(CommonSettings):
     scale: str = setting("pooled", "Whether features are standardised over all nodes or for each.", SCALES)
     lags: int = setting(0, "Past values in each state's mean.")
     season: float | Sequence[float] | None = setting(None, "A period in steps, or several.")
+    root: int | None = setting(None, "With lags, the root of the values to model; by default 2 for counts, else 1.")
+    nonnegative: bool = setting(True, _NONNEGATIVE)
     decays: Sequence[float] = setting((0.7, 0.9, 0.98), "With lags, decays of averages of the past in the mean.")
     shrinkage: float = setting(100.0, "How hard all states are pulled towards the same slopes.")
     pseudocount: float = setting(0.1, "Prior count added to each initial, transition and category probability.")
@@ -61,6 +64,8 @@ class AutoSettings(CommonSettings):
     season: float | Sequence[float] | None = setting(None, "A period in steps, or several, that the model must use.")
     _: KW_ONLY
     validation: float = setting(0.2, "The share of the values held out to choose settings on.")
+    lookahead: int = setting(4, "Settings are chosen by forecasts of up to this many steps.")
+    nonnegative: bool = setting(True, _NONNEGATIVE)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from probgraph.data.graph import TemporalGraph
 from probgraph.plots.canvas import BLUE, INK, RED, Canvas, as_text, canvas, heatmap, label_times, time_positions
-from probgraph.tasks.forecasting import Forecast
+from probgraph.tasks.forecast_result import Forecast
 
 _DEFAULT_PANELS = 6
 _LEAST_PAST_STEPS = 30
@@ -57,7 +57,8 @@ def forecast(
         chosen = [result.nodes.get_loc(node) for node in nodes]
     q05, q25, q75, q95 = result.quantile([0.05, 0.25, 0.75, 0.95])[..., feature]
     n_past = max(_LEAST_PAST_STEPS, _PAST_PER_FUTURE_STEP * len(result.times))
-    recent = graph.with_features(result.features)[-n_past:]
+    n_before = len(graph) - int(graph.times.isin(result.times).sum())  # a graph may go on into the forecast's steps
+    recent = graph.with_features(result.features)[: max(n_before, 1)][-n_past:]
     values = np.where(recent.present, recent.x[..., feature], np.nan)
     past, future = np.split(time_positions(recent.times.append(result.times)), [len(recent)])
 

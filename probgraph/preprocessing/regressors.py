@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import torch
 from torch import Tensor
@@ -29,7 +29,10 @@ class Series(NamedTuple):
 
     x: Tensor  # [T, N, F], standardised
     neighbours: Neighbours
-    position: int  # of the first step, in the seasons
+    position: Any  # of the first step, in the seasons; see `PreparedGraph`
+    covariates: Tensor | None = None  # [T + 1, nodes, K], standardised. Copies of a node share its row.
+    facts: Any = None  # what a `Tracker` knows of these nodes
+    n_drawn: int = 0  # how far into a drawn path the steps are; 0 for real values
 
 
 class Regressor(ABC):
@@ -69,6 +72,10 @@ class Regressors:
     def names(self) -> list[str]:
         return ["intercept", *(name for part in self.parts for name in part.names)]
 
+    @property
+    def seasons(self) -> list[float]:
+        return [season for part in self.parts if isinstance(part, Seasons) for season in part.seasons]
+
     def learned(self, blocks: Blocks, ranks: ProcessGroup) -> "Regressors":
         return Regressors([part.learned(blocks, ranks) for part in self.parts])
 
@@ -104,6 +111,22 @@ class Seasons(Regressor):
         steps = torch.arange(series.position, series.position + len(columns), dtype=x.dtype, device=x.device)
         angles = 2 * math.pi * steps[:, None] / x.new_tensor(self._periods)
         columns[:] = torch.cat([angles.sin(), angles.cos()], 1)[:, None, None]
+        return {}
+
+
+@dataclass(frozen=True)
+class Covariates(Regressor):
+    """What is known of a step in advance."""
+
+    covariates: Sequence[str]
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.covariates)
+
+    def write(self, columns: Tensor, stretch: Tensor, series: Series, carry: Tensors) -> Tensors:
+        assert series.covariates is not None
+        columns.unflatten(1, (series.covariates.shape[1], -1))[:] = series.covariates[:, :, None, None]
         return {}
 
 

@@ -21,7 +21,7 @@ def _tails_and_cells(predicted: MixtureRows, x: Tensor, resolution: Tensor) -> T
 
     A feature is judged given the earlier ones, which makes the tails independent of each other.
     """
-    family, parameters, weights, inputs = predicted
+    family, parameters, weights, inputs, _ = predicted
     terms = log_terms(family, parameters, x, inputs)
     earlier_terms = torch.nn.functional.pad(terms[..., :-1].cumsum(2), (1, 0))
     shares = (weights.log()[..., None] + earlier_terms).softmax(1)

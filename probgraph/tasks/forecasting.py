@@ -1,7 +1,8 @@
 """Drawing future steps: each draw is filtered by every layer, so uncertainty travels along the edges."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,16 +12,25 @@ from torch import Tensor
 
 from probgraph._core.tensors import block_rows
 from probgraph._core.typing import Array
-from probgraph._core.validation import check_quantiles, seeded_generator
-from probgraph.data.edges import check_edges
+from probgraph._core.validation import seeded_generator
+from probgraph.data.edges import Edges
 from probgraph.data.graph import TemporalGraph
-from probgraph.data.timeline import following
+from probgraph.emissions.tracked import Tracked
+from probgraph.fitting.copula import learn_dependence
 from probgraph.inference.batch import TiledBatch
 from probgraph.inference.carry import Carry
+from probgraph.inference.chunking import ChunkedRunner
+from probgraph.inference.dependence import normal_scores
 from probgraph.inference.predictive import Mixture
 from probgraph.inference.preprocessor import PreparedGraph
 from probgraph.inference.stack import Stack
 from probgraph.preprocessing.aggregation import Neighbours
+from probgraph.preprocessing.tracking import SHARED_BY_PATHS
+from probgraph.tasks.forecast_result import Forecast
+from probgraph.tasks.future import Future, edges_by_step, future_covariates
+
+_FEWEST_PATHS, _MOST_PATHS = 200, 4000
+_USUAL_DRAWS = 24_000  # per step, between those limits
 
 
 class Origin(NamedTuple):
@@ -44,157 +54,139 @@ class Origin(NamedTuple):
         outlook = replace(self.outlook, parameters=top.emission, weights=weights)
         return stack, Origin(self.last, self.carry.of_draw(draw), outlook)
 
-
-@dataclass(frozen=True)
-class Forecast:
-    """The next H steps, in the units of the data. A model's `forecast` makes it.
-
-    Attributes
-    ----------
-    mean : array of shape (H, N, F)
-        The expected values.
-    samples : array of shape (paths, H, N, F)
-        Each path is one joint draw of all steps and nodes.
-    times, nodes, features : Index
-        The labels of those axes.
-
-    Examples
-    --------
-    >>> graph = pg.datasets.simulate_outbreak(8, 40)
-    >>> forecast = pg.HMM4G(3, 1).fit(graph).forecast(graph, horizon=4)
-    >>> forecast.quantile([0.05, 0.95]).shape
-    (2, 4, 8, 1)
-    """
-
-    mean: Array
-    samples: Array
-    times: pd.Index
-    nodes: pd.Index
-    features: pd.Index
-    _origin: Origin = field(repr=False)
-
-    def quantile(self, q: float | Sequence[float]) -> Array:
-        """Quantiles of each value. Those of the first step are exact, and later ones come from the paths.
-
-        Parameters
-        ----------
-        q : float or list of float
-            Levels strictly between 0 and 1.
-
-        Returns
-        -------
-        array of shape (H, N, F), or (Q, H, N, F) for a list
-            The least values whose cumulative probability reaches each level.
-        """
-        outlook, wanted = self._origin.outlook, check_quantiles(q)
-        # With Weibull's positions a new draw falls below the quantile with probability q, however few the paths.
-        result = np.quantile(self.samples, wanted, 0, method="inverted_cdf" if outlook.family.discrete else "weibull")
-        for row, level in zip(result, wanted, strict=True):
-            row[:1] = self._origin.last.in_user_units(outlook.quantile(level)).cpu().numpy()
-        return result if np.ndim(q) else result[0]
-
-    def to_frame(self, quantiles: Sequence[float] = (0.05, 0.5, 0.95)) -> pd.DataFrame:
-        """The forecast as a table.
-
-        Parameters
-        ----------
-        quantiles : list of float
-            The levels to include.
-
-        Returns
-        -------
-        DataFrame
-            One row per time, node and feature, with the mean and a column such as "q0.05" per quantile.
-        """
-        index = pd.MultiIndex.from_product([self.times, self.nodes, self.features], names=["time", "node", "feature"])
-        named = zip(quantiles, self.quantile(list(quantiles)), strict=True)
-        columns = {"mean": self.mean, **{f"q{level:g}": values for level, values in named}}
-        return pd.DataFrame({name: values.ravel() for name, values in columns.items()}, index).reset_index()
+    def quantiles(self, levels: Sequence[float]) -> Array:
+        """[Q, N, F] of the next step, in the user's units."""
+        return self.last.in_user_units(self.outlook.quantiles(levels)[0]).cpu().numpy()
 
 
-def _generator(random_state: int | None, device: torch.device) -> torch.Generator:
+class Plan(NamedTuple):
+    """What all paths share."""
+
+    neighbours: Sequence[Neighbours]  # at each step
+    covariates: Tensor | None  # [steps, N, K], standardised
+    loadings: Tensor  # [N, F, factors]
+
+    @classmethod
+    def of(
+        cls, stack: Stack, last: PreparedGraph, nodes: pd.Index, edges: Sequence[Edges | None], covariates: Array | None
+    ) -> "Plan":
+        neighbours, device, scaling = [last.neighbours], last.x.device, stack.preprocessor.covariates
+        for given in edges:
+            neighbours.append(neighbours[-1] if given is None else replace(last.neighbours, edges=given))
+        known = scaling.standardised(covariates, device) if scaling and covariates is not None else None
+        loadings = stack.dependence.of(nodes) if stack.dependence else last.x.new_zeros(*last.x.shape[1:], 0)
+        return cls(neighbours[1:], known, loadings.to(device))
+
+
+def usual_paths(n_values: int) -> int:
+    """How many paths to draw of `n_values` a step: more where they are cheap, which steadies the tails."""
+    return int(np.clip(_USUAL_DRAWS // n_values // 100 * 100, _FEWEST_PATHS, _MOST_PATHS))
+
+
+def seeded(random_state: int | None, device: torch.device) -> torch.Generator:
     return torch.Generator(device).manual_seed(int(seeded_generator(random_state).integers(2**63)))
 
 
-def _future(last: PreparedGraph, edges: Any, weights: Any, n_steps: int) -> list[Neighbours]:
-    """Each future step's edges: those given, or else the last known."""
-    if edges is None and weights is None:
-        return [last.neighbours] * n_steps
-    given = replace(last.neighbours, edges=check_edges(edges, weights, n_steps, last.neighbours.n_nodes))
-    return [given.at(step) for step in range(n_steps)]
+def _copies(carry: Carry, n_paths: int) -> Carry:
+    shared = {name: value for name, value in carry.regressors.items() if name == SHARED_BY_PATHS}
+    own = replace(carry, regressors={name: value for name, value in carry.regressors.items() if name not in shared})
+    own = own.map(lambda value: value.repeat_interleave(n_paths, 0))
+    return replace(own, regressors=own.regressors | shared)
 
 
-def _paths(
-    stack: Stack, origin: Origin, future: Sequence[Neighbours], n_paths: int, generator: torch.Generator
-) -> tuple[Tensor, Tensor]:
+def _draw(outlook: Mixture, loadings: Tensor, n_paths: int, generator: torch.Generator) -> Tensor:
+    """[1, N * paths, F]"""
+    if not outlook.family.has_latent and not loadings.shape[2]:
+        return outlook.map(lambda rows: rows.draw(generator))
+    scores = normal_scores(loadings, n_paths, generator).flatten(0, 1)
+    return outlook.map(lambda rows, own: rows.draw_at(own, generator), scores[None])
+
+
+def paths(stack: Stack, origin: Origin, plan: Plan, n_paths: int, generator: torch.Generator) -> tuple[Tensor, Tensor]:
     """Standardised draws [H, N, paths, F], and the sum over paths of the means they were drawn around.
 
     The paths run as independent copies of the graph, with each node's copies side by side.
     """
-    last = origin.last
-    carry = origin.carry.map(lambda value: value.repeat_interleave(n_paths, 0))
+    last, carry = origin.last, _copies(origin.carry, n_paths)
     outlook = origin.outlook.select(lambda rows: rows.repeat_interleave(n_paths, 1))
     absent = None if last.absent is None else last.absent.repeat_interleave(n_paths, 1)
     draws, means = [], []
-    for step, neighbours in enumerate(future, 1):
-        draws.append(outlook.draw(generator))
-        means.append(outlook.mean())
-        if step < len(future):
-            x = draws[-1] if absent is None else draws[-1].masked_fill(absent, torch.nan)
-            drawn = last._replace(x=x, absent=absent, neighbours=neighbours, position=last.position + step)
+    for step, neighbours in enumerate(plan.neighbours, 1):
+        draws.append(_draw(outlook, plan.loadings, n_paths, generator))
+        # Averaging means leaves less noise, but a tracked family's cost more than its stratified draws gain by it.
+        means.append(draws[-1] if isinstance(outlook.family, Tracked) else outlook.mean())
+        if step < len(plan.neighbours):
+            drawn = last._replace(
+                x=draws[-1] if absent is None else draws[-1].masked_fill(absent, torch.nan),
+                absent=absent,
+                neighbours=neighbours,
+                position=last.position + step,
+                covariates=None if plan.covariates is None else plan.covariates[step - 1 : step + 1],
+                n_drawn=step,
+            )
             (outlook,), carry = stack.predict(stack.batch([drawn], carry))
-    paths, expected = (torch.cat(rows).unflatten(1, (-1, n_paths)) for rows in (draws, means))
-    if not (finite := paths.isfinite().flatten(1).all(1)).all():
+    values, expected = (torch.cat(rows).unflatten(1, (-1, n_paths)) for rows in (draws, means))
+    if not (finite := values.isfinite().flatten(1).all(1)).all():
         raise ValueError(f"The fitted model is explosive: its paths overflow after {int(finite.sum())} steps.")
-    return paths, expected.sum(2)
+    return values, expected.sum(2)
 
 
-def forecast(
-    stack: Stack,
-    origin: Origin,
-    graph: TemporalGraph,
-    horizon: int,
-    edges: Any,
-    weights: Any,
-    n_samples: int,
-    random_state: int | None,
-) -> Forecast:
-    """`graph` is the one that ends at the origin, and gives the labels."""
-    last = origin.last
-    future, generator = _future(last, edges, weights, horizon), _generator(random_state, last.x.device)
-    paths_at_once = max(1, block_rows(last.x, 2) // graph.n_nodes)
+def forecast(runner: ChunkedRunner, future: Future, n_samples: int, random_state: int | None) -> Forecast:
+    """The runner's stack answers."""
+    stack, past, horizon = runner.stack, future.past, len(future.times)
+    upcoming = None if future.covariates is None else future.covariates[0]
+    origin = runner.last(past, partial(Origin.after, stack), upcoming)
+    if stack.dependence is None or not stack.dependence.knows_most(past.nodes):
+        stack = replace(stack, dependence=learn_dependence(runner, [past]))
+    last, generator = origin.last, seeded(random_state, runner.device)
+    plan = Plan.of(stack, last, past.nodes, future.edges, future.covariates)
+    paths_at_once = max(1, block_rows(last.x, 2) // past.n_nodes)
     paths_per_draw = np.bincount(np.arange(n_samples) % len(stack.top.posterior_draws)).tolist()
     blocks = [
-        _paths(*origin.of_draw(stack, draw), future, min(paths_at_once, count - done), generator)
+        paths(*origin.of_draw(stack, draw), plan, len(block), generator)
         for draw, count in enumerate(paths_per_draw)
-        for done in range(0, count, paths_at_once)
+        for block in np.array_split(range(count), -(-count // paths_at_once))
     ]
-    samples = torch.cat([paths.permute(2, 0, 1, 3) for paths, _ in blocks])
-    # Averaging the means, not the draws, leaves less noise.
+    samples = torch.cat([values[-horizon:].permute(2, 0, 1, 3) for values, _ in blocks])
     mean = torch.stack([total for _, total in blocks]).sum(0) / n_samples
     mean[:1] = origin.outlook.mean()
-    arrays = (last.in_user_units(values).cpu().numpy() for values in (mean, samples))
-    times = following(graph.times, horizon, graph.first_step)
-    return Forecast(next(arrays), next(arrays), times, graph.nodes, stack.preprocessor.features, origin)
+    if origin.outlook.floor is not None:  # against rounding
+        mean = mean.maximum(origin.outlook.floor)
+    return Forecast(
+        last.in_user_units(mean[-horizon:]).cpu().numpy(),
+        last.in_user_units(samples).cpu().numpy(),
+        future.times,
+        past.nodes,
+        stack.preprocessor.features,
+        stack.preprocessor.family.discrete,
+        origin.quantiles if len(mean) == horizon else None,
+        past.attributes,
+    )
 
 
 def simulate(
     stack: Stack,
     edges: Any,
     weights: Any,
+    covariates: Any,
     nodes: pd.Index,
     n_steps: int,
     random_state: int | None,
     device: torch.device,
 ) -> TemporalGraph:
-    """A graph drawn from the model, starting with no past."""
-    features = stack.preprocessor.features
+    """A graph drawn from the model, starting with no past at the seasons' first step."""
+    features, scaling = stack.preprocessor.features, stack.preprocessor.covariates
     stack = stack.of_draw(int(seeded_generator(random_state).integers(len(stack.top.posterior_draws))))
+    known = future_covariates(scaling, covariates, pd.RangeIndex(n_steps), nodes)
+    upcoming, names = (known[0], scaling.names) if scaling and known is not None else (None, None)
     # The origin is a step at which nobody is there yet.
     nothing = np.full((1, len(nodes), len(features)), np.nan)
-    before = stack.prepare(TemporalGraph(nothing, present=np.zeros(nothing.shape[:2], bool), nodes=nodes), device)
-    origin, _ = Origin.after(stack, stack.batch([before._replace(position=before.position - 1)]))
+    before = TemporalGraph(
+        nothing, present=np.zeros(nothing.shape[:2], bool), nodes=nodes, covariates=None if known is None else known[:1]
+    )
+    origin, _ = Origin.after(stack, stack.batch([stack.prepare(before, device, upcoming, position=-1)]))
     origin = origin._replace(last=origin.last._replace(absent=None))
-    paths, _ = _paths(stack, origin, _future(origin.last, edges, weights, n_steps), 1, _generator(random_state, device))
-    x = origin.last.in_user_units(paths[:, :, 0]).cpu().numpy()
-    return TemporalGraph(x, edges, weights, nodes=nodes, features=features)
+    plan = Plan.of(stack, origin.last, nodes, edges_by_step(edges, weights, n_steps, len(nodes)), known)
+    values, _ = paths(stack, origin, plan, 1, seeded(random_state, device))
+    x = origin.last.in_user_units(values[:, :, 0]).cpu().numpy()
+    return TemporalGraph(x, edges, weights, nodes=nodes, features=features, covariates=known, covariate_names=names)

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from probgraph._core.tensors import is_observed
+from probgraph.emissions.tracked import Tracked
 from probgraph.inference.predictive import MixtureRows
 from probgraph.inference.preprocessor import PreparedGraph
 from probgraph.inference.stack import Stack
@@ -28,7 +29,7 @@ _DECAYS = (0, 0.7, 0.95)
 
 def _best_guess(smoothed: MixtureRows, x: Tensor) -> Tensor:
     """[M, F]: the mean given the observed features, or the likeliest category."""
-    family, parameters, weights, inputs = smoothed
+    family, parameters, weights, inputs, _ = smoothed
     if not family.unordered:
         return smoothed.average(family.conditional_mean(parameters, x, **inputs))
     likeliest = smoothed.category_probabilities(weights[..., None].expand(-1, -1, x.shape[1])).argmax(2)
@@ -142,7 +143,10 @@ def impute(stack: Stack, graph: PreparedGraph) -> Tensor:
     if family.unordered:
         return _smoothed_mean(stack, graph, x)
     filled = _corrected(x, partial(_smoothed_mean, stack, graph), graph.neighbours)
-    if not family.standardised:  # counts and the like have bounds, which a regression does not know
+    if not family.standardised and not isinstance(
+        family, Tracked
+    ):  # counts and the like have bounds, which a regression does not know
         support = torch.cat([x, _smoothed_mean(stack, graph, x)]).flatten(0, 1)
         filled = filled.clamp(support.nan_to_num(torch.inf).amin(0), support.nan_to_num(-torch.inf).amax(0))
-    return graph.in_user_units(filled)
+    floors, _ = stack.preprocessor.floors(graph, None)
+    return graph.in_user_units(filled if floors is None else filled.maximum(floors[-1]))

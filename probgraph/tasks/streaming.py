@@ -1,5 +1,6 @@
 """A fitted model fed one step at a time."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -23,6 +24,7 @@ from probgraph.inference.stack import Stack
 from probgraph.io.format import Saved, write_saved
 from probgraph.io.stack import describe_stack, rebuild_stack
 from probgraph.preprocessing.aggregation import Neighbours
+from probgraph.preprocessing.seasonality import position_on
 
 
 class Update(NamedTuple):
@@ -72,12 +74,14 @@ class Stream:
     step: int
 
     @classmethod
-    def _begin(cls, runner: ChunkedRunner, spec: EmbeddingSpec, graph: TemporalGraph | None) -> "Stream":
-        """At the end of `graph`, or with no past."""
+    def _begin(cls, runner: ChunkedRunner, spec: EmbeddingSpec, graph: TemporalGraph | None, start: Any) -> "Stream":
+        """At the end of `graph`, or else with no past at the time `start`."""
         stack = runner.stack
         if graph is None:
             nobody = Neighbours(check_edges(None, None, 1, 0), 0, stack.preprocessor.use_weights, runner.device)
-            return cls(stack, spec, nobody, NO_PAST, pd.Index([]), 0)
+            return cls(stack, spec, nobody, NO_PAST, pd.Index([]), _first_position(stack, start))
+        if start is not None:
+            raise ValueError("start is for a stream with no past. This one starts after the graph's last step.")
 
         def catch_up(batch: TiledBatch) -> tuple[Stream, Carry]:
             # The smallest embedding that has the same memory leaves the same carry.
@@ -95,6 +99,7 @@ class Stream:
         *,
         weights: Any = None,
         present: ArrayLike | None = None,
+        covariates: Any = None,
     ) -> Update:
         """Take one step. After an error the stream is as it was.
 
@@ -110,6 +115,8 @@ class Stream:
             Of those edges.
         present : bool array of shape (N,), optional
             Which of the given nodes are there.
+        covariates : dict, or array of shape (K,) or (N, K), optional
+            The step's, if the model has any. A dict holds a number, or one per node, under each name.
 
         Returns
         -------
@@ -130,6 +137,7 @@ class Stream:
             present=None if present is None else np.asarray(present)[None],
             nodes=nodes,
             times=pd.RangeIndex(self.step, self.step + 1),
+            covariates=_one_step(covariates),
         )
         graph, rows = self._among_all_nodes(given)
         neighbours, carry, n_new = self._neighbours, self._carry, graph.n_nodes - len(self.nodes)
@@ -138,7 +146,7 @@ class Stream:
             neighbours = replace(neighbours, edges=flat, n_nodes=graph.n_nodes)
         if n_new:
             carry = carry.map(lambda value: torch.cat([value, value.new_zeros(n_new, *value.shape[1:])]))
-        prepared = self._stack.prepare(graph, neighbours.device)._replace(neighbours=neighbours, position=self.step)
+        prepared = self._stack.prepare(graph, neighbours.device, position=self.step)._replace(neighbours=neighbours)
         batch = self._stack.batch([prepared], carry)
         (embedding,), output, carry = embed(self._stack, batch, self._spec)
         (log_density,) = batch.log_densities(output.log_density)
@@ -181,3 +189,20 @@ class Stream:
         )
         carry = Carry.from_tensors(to_device(take_prefixed("carry.", tensors), place))
         return cls(stack, EmbeddingSpec(**description["recipe"]), neighbours, carry, nodes, description["step"])
+
+
+def _first_position(stack: Stack, start: Any) -> int:
+    clock = stack.preprocessor.clock
+    if not stack.preprocessor.has_seasons:
+        return 0
+    if start is None:
+        raise ValueError("This model has seasons, so a stream needs the past, or the time of its first step as start=.")
+    is_text = isinstance(start, str) and clock.kind not in ("numbers", "labels")
+    return position_on(clock, TemporalGraph([[np.nan]], times=[pd.Timestamp(start) if is_text else start]))
+
+
+def _one_step(covariates: Any) -> Any:
+    """One step's covariates, as a graph takes them."""
+    if isinstance(covariates, Mapping | pd.DataFrame | pd.Series):
+        return {name: np.asarray(values)[None] for name, values in covariates.items()}
+    return None if covariates is None else np.array(covariates, ndmin=2)[None]

@@ -191,7 +191,7 @@ def test_every_setting_is_an_option_that_shows_the_estimators_default(kind):
 
 
 def test_help_lists_the_choices_and_defaults_of_the_library():
-    assert choices.EMISSIONS == registry.NAMES
+    assert set(choices.EMISSIONS) <= registry.CLASSES.keys()
     options = {option.name: option for option in typer.main.get_command(cli.app).commands["fit"].params}
     for name in ("neighbours", "encoding"):
         assert options[name].show_default == str(inspect.signature(pg.read).parameters[name].default)

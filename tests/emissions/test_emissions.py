@@ -10,9 +10,12 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import probgraph as pg
+from probgraph.emissions import Autoregressive
 from probgraph.inference import evidence as observations
 from tests.oracles.models import FAMILIES, assert_model_matches, family_graph, random_graph, regressors, replaced
 from tests.oracles.reference import enumerate_paths
+
+PLAIN = Autoregressive(1e-6, 100)  # on the values as given, with no tracker
 
 
 @pytest.mark.parametrize("emission", ["poisson", "bernoulli", "full_gaussian"])
@@ -58,24 +61,29 @@ def test_a_full_covariance_is_recovered_through_missing_features():
 
 def test_an_autoregression_equals_its_written_out_form(device):
     graph = random_graph(20, 6, ragged=False)
-    model = pg.HMM4G(3, 2, max_iter=3, lags=5, season=7.5, device=device).fit(graph)
+    model = pg.HMM4G(3, 2, max_iter=3, lags=5, season=7.5, emission=PLAIN, device=device).fit(graph)
     assert_model_matches(model, graph)
 
 
 def test_one_state_is_least_squares():
     graph = random_graph(300, 10, 1, ragged=False)
-    model = pg.HMM4G(1, 1, lags=2, season=12, shrinkage=1e-9, dtype="float64").fit(graph)
+    model = pg.HMM4G(1, 1, lags=2, season=12, emission=Autoregressive(1e-6, 1e-9), dtype="float64").fit(graph)
     design, stretch = regressors(model, graph)
     design, target = (design / stretch[..., None]).reshape(3000, -1), (stats.zscore(graph.x, None) / stretch).ravel()
     assert_allclose(model.emission_[0]["coefficients"][0, 0], np.linalg.lstsq(design, target)[0], atol=1e-4)
 
 
-@pytest.mark.parametrize("lags", [1, 2, 3, 6])
-def test_the_regression_kernel_equals_the_torch_form(lags, monkeypatch):
-    graphs = [random_graph(30, 40), random_graph(11, 3, seed=1)]
-    settings = {"n_states": 3, "n_layers": 2, "max_iter": 4, "lags": lags, "dtype": "float64"}
+@pytest.mark.parametrize(
+    "options",
+    [{"lags": 1, "emission": PLAIN}, {"lags": 2}, {"lags": 3, "root": 2}, {"lags": 6, "emission": "counts"}],
+    ids=["plain", "tracked", "root", "counts"],
+)
+def test_the_regression_kernel_equals_the_torch_form(options, monkeypatch):
+    graphs = [random_graph(30, 40, categories=9), random_graph(11, 3, seed=1, categories=9)]
+    settings = {"n_states": 3, "n_layers": 2, "max_iter": 4, "dtype": "float64"} | options
     fast = pg.HMM4G(**settings).fit(graphs)
-    monkeypatch.setattr(observations, "RegressionEvidence", observations.GenericEvidence)
+    for name in ("RegressionEvidence", "TrackedEvidence", "RoundedEvidence"):
+        monkeypatch.setattr(observations, name, observations.GenericEvidence)
     plain = pg.HMM4G(**settings).fit(graphs)
     assert_allclose(fast.history_, plain.history_, rtol=1e-9)
     assert_allclose(fast.emission_[1]["coefficients"], plain.emission_[1]["coefficients"], atol=1e-8)
@@ -86,7 +94,7 @@ def test_regimes_with_opposite_slopes_are_recovered():
     for step in range(1, len(x)):
         states ^= rng.random(40) < 0.02
         x[step] = np.array([0.8, -0.5])[states] * x[step - 1] + np.array([0.5, 1])[states] * rng.normal(size=40)
-    model = pg.HMM4G(2, 1, lags=1, decays=(), max_iter=200, tol=1e-6).fit(pg.TemporalGraph(x))
+    model = pg.HMM4G(2, 1, lags=1, decays=(), emission=PLAIN, max_iter=200, tol=1e-6).fit(pg.TemporalGraph(x))
     coefficients, variance = (model.emission_[0][name][:, 0] for name in ("coefficients", "variance"))
     order = variance.argsort()
     # With no neighbour, a node's own lag stands in for theirs.

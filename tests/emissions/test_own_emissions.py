@@ -8,14 +8,16 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import probgraph as pg
-from probgraph.emissions import Autoregressive, Bernoulli, Categorical, FullGaussian, Gaussian, Poisson
+from probgraph.emissions import Autoregressive, Bernoulli, Categorical, Counts, FullGaussian, Gaussian, Poisson, Tracked
 from tests.emissions.test_emissions import Exponential
 from tests.oracles.models import family_graph, random_graph
 
 BUILT_IN = {
     "gaussian": (Gaussian, [1e-6], {}),
     "full_gaussian": (FullGaussian, [1e-6], {}),
-    "autoregressive": (Autoregressive, [1e-6, 100], {"lags": 1}),
+    "autoregressive": (Autoregressive, [1e-6, 100], {"season": 5}),
+    "tracked": (Tracked, [1e-6, 100], {"lags": 1}),
+    "counts": (Counts, [1e-6, 100, 0, 2], {"lags": 1}),
     "poisson": (Poisson, [], {}),
     "bernoulli": (Bernoulli, [0.1], {}),
     "categorical": (Categorical, [0.1], {}),
@@ -28,7 +30,7 @@ def test_an_empty_subclass_equals_its_parent_and_keeps_its_kernel_and_prior(name
     graph, own = family_graph(name), type("Own", (parent,), {})(*arguments)
     first, second = (
         pg.VariationalHMM4G(2, 1, max_iter=3, n_steps=3, n_draws=2, emission=emission, **settings).fit(graph)
-        for emission in (name.replace("autoregressive", "gaussian"), own)
+        for emission in ("gaussian" if name in ("autoregressive", "tracked") else name, own)
     )
     assert type(second._batch(graph).evidence) is type(first._batch(graph).evidence)
     second.save(tmp_path / "model")
@@ -163,5 +165,5 @@ def test_any_family_can_take_a_season(tmp_path):
     z = x[:60] - fitted[:60, None]
     exact = z * (2 * stats.norm.cdf(z) - 1) + 2 * stats.norm.pdf(z) - np.pi**-0.5
     assert model.crps(graph) == pytest.approx(exact.mean(), rel=0.01)
-    with pytest.raises(ValueError, match=r"defines with_regressors.*Poisson does not"):
-        pg.HMM4G(emission="poisson", lags=1).fit(graph)
+    with pytest.raises(ValueError, match=r"defines with_regressors.*Bernoulli does not"):
+        pg.HMM4G(emission="bernoulli", lags=1).fit(graph)

@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
+from scipy import stats
 from sklearn.base import clone
 
 import probgraph as pg
-from probgraph.preprocessing.seasonality import strongest_period
+from probgraph.preprocessing.seasonality import calendar_seasons, strongest_period
 from tests.oracles.models import random_graph
 
 
@@ -23,27 +24,48 @@ def test_a_cycle_is_found_through_a_trend_gaps_and_different_phases(period):
     assert strongest_period(x[..., None]) == pytest.approx(period, rel=0.005)
 
 
-def test_noise_has_no_cycle_and_gets_a_small_model():
+@pytest.mark.parametrize(
+    ("step", "n_steps", "expected"),
+    [
+        ("h", 500, [24, 168]),
+        ("5min", 900, [288]),
+        ("D", 1000, [7, 365.2425]),
+        ("B", 100, [5]),
+        ("W", 140, [52.1775]),
+        ("W", 100, []),
+        ("MS", 40, [12]),
+        ("QS", 40, [4]),
+        ("YS", 40, []),
+    ],
+)
+def test_dates_give_the_seasons_that_they_cover(step, n_steps, expected):
+    assert calendar_seasons([pd.date_range("2020-01-01", periods=n_steps, freq=step)]) == expected
+
+
+def test_noise_has_no_cycle_and_is_forecast_as_noise():
     graph = pg.TemporalGraph(noise(300, 20), [[0, 1], [1, 2]])
-    model = pg.AutoHMM4G().fit(graph)
-    assert model.best_params_.items() >= {"lags": 0, "season": None, "n_layers": 1}.items()
+    model = pg.AutoHMM4G().fit(graph[:250])
+    assert model.best_params_.items() >= {"season": None, "n_layers": 1}.items()
+    assert model.crps(graph, 250) < 1.02 * pg.HMM4G(1, 1).fit(graph[:250]).crps(graph, 250)
 
 
-def test_lags_scales_and_a_season_are_chosen_where_they_help():
+def test_a_season_is_found_in_nodes_of_all_sizes():
     x = noise(400, 15)
     for step in range(1, 400):
         x[step] += 0.7 * x[step - 1] + 2 * np.sin(2 * np.pi * step / 40)
     sizes = np.geomspace(1, 1000, 15)
     graph = pg.TemporalGraph((x + 20) * sizes)
     model = pg.AutoHMM4G().fit(graph[:320])
-    assert model.best_params_.items() >= {"scale": "node", "season": 40}.items()
+    assert model.best_params_["season"] == 40
     errors = (model.predict(graph) - graph.targets())[320:-1, :, 0] / sizes
     assert errors.std() < 1.05  # the noise alone is 1
 
 
-def test_a_count_emission_is_chosen_for_sparse_counts():
+def test_whole_numbers_get_a_mass_function():
     graph = pg.TemporalGraph(np.random.default_rng(0).poisson(3, (300, 20)))
-    assert pg.AutoHMM4G().fit(graph).best_params_["emission"] == "poisson"
+    model = pg.AutoHMM4G().fit(graph[:250])
+    assert model.best_params_["emission"] == "counts"
+    assert model.score(graph, 250) == pytest.approx(stats.poisson.logpmf(graph.x[250:], 3).mean(), abs=0.03)
 
 
 def test_it_refits_on_everything_shows_its_trials_and_survives_saving(tmp_path):
@@ -66,11 +88,13 @@ def test_units_do_not_change_the_choice():
 
 def test_a_trial_learns_nothing_from_the_steps_that_it_is_scored_on():
     graph = random_graph(60, n_features=1, ragged=False)
-    graph = graph.replace(x=graph.x + 20 * (np.arange(60) >= 48)[:, None, None])  # a leak would show in the score
-    trial = pg.AutoHMM4G().fit(graph).trials_.iloc[0]
-    settings = {name: trial[name] for name in ("n_states", "n_layers", "lags", "shrinkage")}
-    by_hand = pg.HMM4G(**settings, max_iter=30).fit(graph[:48]).crps(graph, start=48)
-    assert trial["crps"] == pytest.approx(by_hand / graph.x[:48].std())
+    trial = pg.AutoHMM4G(lookahead=1).fit(graph).trials_.iloc[0]
+    settings = {name: trial[name] for name in ("n_states", "n_layers", "lags", "shrinkage", "root", "season")}
+    by_hand = pg.HMM4G(**settings, max_iter=10).fit(graph[:48]).crps(graph, start=48) / graph.x[:48].std()
+    leaky = pg.HMM4G(**settings, max_iter=10).fit(graph).crps(graph, start=48) / graph.x[:48].std()
+    # The search's 16 stratified paths are spread more evenly than the estimator assumes, by about 1 / 16.
+    assert trial["crps"] * 16 / 15 == pytest.approx(by_hand, rel=0.02)
+    assert leaky < 0.96 * by_hand
 
 
 @pytest.mark.parametrize(

@@ -30,10 +30,13 @@ def random_graph(n_steps=12, n_nodes=7, n_features=2, seed=0, *, timed=True, rag
 
 FAMILIES = {name: {"emission": name} for name in ("gaussian", "full_gaussian", "poisson", "bernoulli", "categorical")}
 FAMILIES["autoregressive"] = {"lags": 2, "season": 5, "scale": "node"}
+FAMILIES["counts"] = {"emission": "counts", "lags": 1}
 
 
 def family_graph(family, *args, **options):
-    return random_graph(*args, categories={"poisson": 9, "bernoulli": 2, "categorical": 3}.get(family, 0), **options)
+    return random_graph(
+        *args, categories={"poisson": 9, "counts": 9, "bernoulli": 2, "categorical": 3}.get(family, 0), **options
+    )
 
 
 def replaced(graph, **changes):

@@ -10,6 +10,7 @@ from scipy import stats
 
 import probgraph as pg
 from probgraph.datasets.outbreak import simulate_outbreak
+from probgraph.emissions import Autoregressive
 from tests.oracles.models import FAMILIES, contexts_and_layers, family_graph, log_emission, random_graph, replaced
 from tests.oracles.reference import enumerate_paths
 
@@ -53,13 +54,13 @@ def test_paths_follow_the_joint_distribution_of_the_future():
     assert_allclose(forecast.mean[..., 0], np.tensordot(chances, futures, 1), atol=0.01)
 
 
-@pytest.mark.parametrize("family", ["gaussian", "autoregressive", "poisson"])
+@pytest.mark.parametrize("family", ["gaussian", "autoregressive", "poisson", "counts"])
 def test_means_quantiles_and_crps_are_those_of_the_scored_density(family):
     graph = family_graph(family, 15, 4, 1, timed=False)
     graph.present[-1] = True
     model = pg.HMM4G(3, 2, max_iter=5, dtype="float64", min_variance=0.05, **FAMILIES[family]).fit(graph)
-    discrete = family == "poisson"
-    grid = np.arange(50.0) if discrete else np.linspace(-25, 25, 1001)
+    discrete = family in ("poisson", "counts")
+    grid = np.arange(400.0) if discrete else np.linspace(-25, 25, 1001)
     completed = []
     for value in grid:
         completed.append(replaced(graph, x=np.concatenate([graph.x[:-1], np.full((1, 4, 1), value)])))
@@ -75,7 +76,11 @@ def test_means_quantiles_and_crps_are_those_of_the_scored_density(family):
     assert_allclose(model.crps(completed[index], 14), crps.mean(), rtol=0.03 if discrete else 1e-3)
 
 
-@pytest.fixture(scope="module", params=[{}, {"lags": 2, "season": 20}], ids=["plain", "autoregressive"])
+@pytest.fixture(
+    scope="module",
+    params=[{}, {"lags": 2, "season": 20, "emission": Autoregressive(1e-6, 100)}],
+    ids=["plain", "autoregressive"],
+)
 def simulated(request):
     """A model refitted to draws from a known one, and further draws."""
     outbreak, rng = simulate_outbreak(random_state=0), np.random.default_rng(0)
@@ -220,7 +225,7 @@ def test_bad_requests_are_named():
         (lambda: model.forecast(graph, 2, weights=[1.0]), "weights need edges"),
         (lambda: concurrent.forecast(graph), "forecast needs context='lagged'"),
         (lambda: concurrent.sample(None, 2, 2), "sample needs context='lagged'"),
-        (lambda: pg.HMM4G(emission="poisson", lags=1).fit(graph), "lags and season need"),
+        (lambda: pg.HMM4G(emission="categorical", lags=1).fit(graph), "lags and season need"),
         (lambda: pg.HMM4G(season=1.5).fit(graph), "season must be a number"),
     ]:
         with pytest.raises(ValueError, match=message):

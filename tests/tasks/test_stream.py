@@ -18,7 +18,7 @@ def feed(stream, graph, step):
 def test_streaming_equals_the_batch_result(family, seed, start):
     graph = family_graph(family, seed=seed)
     model = pg.HMM4G(3, max_iter=3, memory=[0.7], dtype="float64", **FAMILIES[family]).fit(graph)
-    stream = model.stream(graph[:start] if start else None)
+    stream = model.stream(graph[:start]) if start else model.stream(start=0)
     updates = [feed(stream, graph, step) for step in range(start, len(graph))]
     assert_allclose([update.embedding for update in updates], model.transform(graph)[start:], atol=1e-8)
     assert_allclose([update.log_likelihood for update in updates], model.score_samples(graph)[start:], atol=1e-8)
@@ -34,7 +34,7 @@ def test_nodes_join_leave_and_change_places_and_a_saved_stream_resumes(tmp_path)
     graph, rng = replaced(random_graph(20, 8), nodes=list("abcdefgh")), np.random.default_rng(0)
     graph.present[:9, 5:] = False
     model = pg.HMM4G(3, max_iter=3, memory=[0.7], dtype="float64", **FAMILIES["autoregressive"]).fit(graph)
-    stream = model.stream()
+    stream = model.stream(start=0)
     # An edge to an absent node cannot be written down in a snapshot that leaves the node out.
     kept = [graph.present[step, pairs].all(0) for step, pairs in enumerate(graph.edges)]
     edges = [pairs[:, keep] for pairs, keep in zip(graph.edges, kept, strict=True)]

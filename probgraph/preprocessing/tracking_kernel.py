@@ -1,0 +1,307 @@
+"""The robust filter that follows each series' level, scale and seasonal profile. docs/maths.md describes it.
+
+It runs on the CPU, one feature at a time. A *chain* is a node, or one of its copies when paths are drawn. A *plain*
+value is one less its seasonal part.
+"""
+
+import math
+from typing import NamedTuple
+
+from probgraph._core.typing import Array
+from probgraph.kernels.cpu.compiling import entry, inner
+
+# A chain's state. Zeros describe one with no past. Its lags and then its decayed averages follow these fields.
+COUNT, AGE, GAP = 0, 1, 2  # values seen; the same since the last level shift; steps since the last value
+LEVEL, REACH = 3, 4  # the reach is the mean distance from the level
+SCALE, RECENT_SCALE, STREAK = 5, 6, 7  # mean sizes of errors; large errors in a row
+LOW, HIGH, MOMENTUM, CLIMB = 8, 9, 10, 11  # the values' range; the mean of recent changes; their sum since a shift
+RISE, FALL, LAST_ERROR, TIME_AWAY = 12, 13, 14, 15  # evidence of a shift; steps in a row far from the level
+LEAST, MOST, FAMILIAR_LOW, FAMILIAR_HIGH = 16, 17, 18, 19  # the plain values' range; the same before the time away
+LOADING, LAST_VALUE, LAST_EFFECT, EFFECT_SQUARES, CROSS, VALUE_SQUARES = 20, 21, 22, 23, 24, 25
+N_FIELDS = 26
+# What training says about a node. IS_KNOWN is 1 if it was there, and 0 if these are guesses.
+CENTRE, SPREAD, STEP, USUAL_LOW, USUAL_HIGH, IS_KNOWN = range(6)
+# A slot of a seasonal table. Its excess is the factor on the scale, less 1.
+SHIFT, EXCESS, VISITS = range(3)
+# What a row of the result holds beside the regressors.
+OFFSET, STRETCH, ACCEPTED, ERROR, UNIT = range(N_RESULTS := 5)
+N_SENT = 3
+
+_MEAN_SIZE = math.sqrt(2 / math.pi)  # of a standard Gaussian
+_LARGE_ERROR, _LARGEST_ERROR = 6.0, 30.0  # deviations; a fit learns from none larger than the second
+_LEVEL_SHARE, _REACH_SHARE, _SCALE_SHARE, _RECENT_SHARE = 0.002, 0.01, 0.03, 0.3  # the least that a new value gets
+_RECENT_WEIGHT = 0.25  # of the recent scale, in a prediction's deviation
+_FAR, _FARTHEST_SENT = 3.0, 5.0  # reaches
+_SHIFT_EVIDENCE, _YOUNG_LEVEL, _LONG_AWAY = 11.0, 20, 30
+_GRAIN = 0.3  # the deviation of rounding to whole numbers
+_SETTLED = 100  # values
+
+
+class Settings(NamedTuple):
+    """What all chains of a feature share."""
+
+    slopes: Array  # of the filter's own prediction: on the scale, the lags and the averages
+    decays: Array
+    widening: Array  # of a prediction, by the length of the gap before it
+    gains: Array  # [tables, 2]: how many visits a slot's prior is worth, and the least share of a new visit
+    count_root: int  # the root that was taken of counts; 0 for other values
+    n_drawn: int  # how far into a drawn path the steps are; 0 for real values
+
+
+@inner
+def _clip(value: float, low: float, high: float) -> float:
+    return min(max(value, low), high)
+
+
+@inner
+def _begin(state: Array, usual: Array, value: float, effect: float, is_drawn: bool) -> None:
+    """Take a chain's first value. A drawn chain has no data to learn from, and so starts settled."""
+    is_known = usual[IS_KNOWN] > 0
+    if is_drawn:
+        value = _clip(value, usual[USUAL_LOW], usual[USUAL_HIGH])
+    state[COUNT] = state[AGE] = _SETTLED if is_drawn else 1
+    state[LOADING], state[LAST_VALUE], state[LAST_EFFECT] = usual[IS_KNOWN], value, effect
+    plain = value - state[LOADING] * effect
+    state[N_FIELDS:] = plain
+    state[LEAST] = state[MOST] = state[FAMILIAR_LOW] = state[FAMILIAR_HIGH] = plain
+    state[LEVEL] = usual[CENTRE] if is_drawn and is_known else plain
+    state[SCALE] = state[RECENT_SCALE] = usual[STEP]
+    state[REACH] = _MEAN_SIZE * usual[SPREAD]
+    state[LOW] = min(value, usual[USUAL_LOW]) if is_known or is_drawn else value
+    state[HIGH] = max(value, usual[USUAL_HIGH]) if is_known or is_drawn else value
+
+
+@inner
+def _push(state: Array, plain: float, decays: Array, n_unseen: float) -> None:
+    """Add a value to the lags, the averages and the level."""
+    first_average, share = len(state) - len(decays), 1 / (state[AGE] + n_unseen)
+    for lag in range(first_average - 1, N_FIELDS, -1):
+        state[lag] = state[lag - 1]
+    if first_average > N_FIELDS:
+        state[N_FIELDS] = plain
+    for index in range(len(decays)):
+        state[first_average + index] += max(share, 1 - decays[index]) * (plain - state[first_average + index])
+    state[LEVEL] += max(share, _LEVEL_SHARE) * (plain - state[LEVEL])
+
+
+@inner
+def _confined(state: Array, value: float, n_ahead: float) -> float:
+    """A value that nobody saw stays near the range of those seen, which may go on growing as it has."""
+    room = (state[HIGH] - state[LOW]) / 4 + _LARGE_ERROR * state[SCALE] + 12 * abs(state[MOMENTUM])
+    trend = 3 * n_ahead * state[CLIMB] / (state[AGE] + _YOUNG_LEVEL)
+    return _clip(value, state[LOW] - room + min(trend, 0.0), state[HIGH] + room + max(trend, 0.0))
+
+
+@inner
+def _believed(state: Array, usual: Array, value: float, expected: float, deviation: float) -> float:
+    """A value is drawn in if it is both far from the prediction and well outside the range so far."""
+    if state[COUNT] < 3 and usual[IS_KNOWN] == 0:
+        return value
+    margin, room = (state[HIGH] - state[LOW]) / 2, _LARGE_ERROR * deviation
+    return _clip(value, min(expected - room, state[LOW] - margin), max(expected + room, state[HIGH] + margin))
+
+
+@inner
+def _has_shifted(state: Array, plain: float, errors: float) -> bool:
+    """Whether the series has stayed after a jump, or passed Page's test, somewhere it has not come back from before."""
+    distance, last_error = plain - state[LEVEL], state[LAST_ERROR]
+    state[LAST_ERROR], errors = errors, _clip(errors, -_LARGE_ERROR, _LARGE_ERROR)
+    state[RISE], state[FALL] = max(0.0, state[RISE] + errors - 0.5), max(0.0, state[FALL] - errors - 0.5)
+    if abs(distance) < _FAR * state[REACH]:
+        state[TIME_AWAY], state[FAMILIAR_LOW], state[FAMILIAR_HIGH] = 0, state[LEAST], state[MOST]
+        return False
+    state[TIME_AWAY] += 1
+    has_jumped = math.copysign(1, distance) * last_error > _LARGE_ERROR
+    has_drifted = (state[RISE] if distance > 0 else state[FALL]) > _SHIFT_EVIDENCE and errors * distance > 0
+    is_new = not state[FAMILIAR_LOW] - state[REACH] < plain < state[FAMILIAR_HIGH] + state[REACH]
+    return (has_jumped or has_drifted) and (is_new or state[AGE] < _YOUNG_LEVEL or state[TIME_AWAY] > _LONG_AWAY)
+
+
+@inner
+def _restart(state: Array, plain: float, deviation: float, n_lags: int, is_wild: bool) -> None:
+    """Forget the level from before a shift. After a wild one, the range moves along."""
+    if is_wild:
+        state[LOW] += plain - state[LEVEL]
+        state[HIGH] += plain - state[LEVEL]
+        state[LEAST] = state[MOST] = plain
+    for lag in range(N_FIELDS, N_FIELDS + n_lags):
+        if abs(state[lag] - plain) > _LARGE_ERROR * deviation:
+            state[lag] = plain
+    state[AGE], state[LEVEL], state[RECENT_SCALE] = 1, plain, min(state[RECENT_SCALE], 3 * state[SCALE])
+    state[RISE] = state[FALL] = state[LAST_ERROR] = state[TIME_AWAY] = state[MOMENTUM] = state[CLIMB] = 0
+
+
+@inner
+def _learn_sizes(state: Array, usual: Array, value: float, plain: float, size: float, errors: float) -> None:
+    """`size` is that of the error. A large one moves the scale little, and each further one twice as much."""
+    count, is_known = state[COUNT], usual[IS_KNOWN] > 0
+    if count == 2 and not is_known and size > 0:  # a new node's first change says more than any guess
+        state[SCALE] = state[RECENT_SCALE] = state[REACH] = 2 * size
+    early = min(2 / (count + (3 if is_known else 1)), 0.9)
+    most = 4 * 2 ** min(state[STREAK], 20.0) if count > 3 or is_known else math.inf
+    scale = state[SCALE] + max(early, _SCALE_SHARE) * (min(size, most * state[SCALE]) - state[SCALE])
+    reach = state[REACH] + max(early, _REACH_SHARE) * (
+        min(abs(plain - state[LEVEL]), most * state[REACH]) - state[REACH]
+    )
+    state[SCALE] = max(scale, 0.02 * reach, (1e-4 if is_known else 1e-8) * usual[STEP], 1e-12 * abs(state[LEVEL]))
+    state[REACH] = max(reach, state[SCALE] / 2)
+    state[STREAK] = state[STREAK] + 1 if abs(errors) > _LARGE_ERROR / 2 else 0
+    state[LOW], state[HIGH] = min(state[LOW], value), max(state[HIGH], value)
+    state[LEAST], state[MOST] = min(state[LEAST], plain), max(state[MOST], plain)
+
+
+@inner
+def _learn_loading(state: Array, usual: Array, value: float, effect: float) -> None:
+    """How much of the fitted effect the node shows, by a ridge regression of one's changes on the other's."""
+    change, expected = value - state[LAST_VALUE], effect - state[LAST_EFFECT]
+    state[EFFECT_SQUARES] += expected * expected
+    state[CROSS] += expected * change
+    state[VALUE_SQUARES] += change * change
+    if state[EFFECT_SQUARES] > 0 and state[COUNT] > 4:
+        noise = (state[VALUE_SQUARES] - state[CROSS] ** 2 / state[EFFECT_SQUARES]) / state[COUNT]
+        ridge = max(noise, 0.0) * (100 if usual[IS_KNOWN] > 0 else 4)
+        state[LOADING] = (state[CROSS] + ridge * usual[IS_KNOWN]) / (state[EFFECT_SQUARES] + ridge)
+
+
+@inner
+def _learn_profile(table: Array, slots: Array, gains: Array, error: float, ratio: float) -> float:
+    """Give each of the step's slots its share of the error, and return their sum. `ratio` is error over scale."""
+    total = 0.0
+    for index in range(len(slots)):
+        slot = table[slots[index]]
+        share = max(1 / (slot[VISITS] + gains[index, 0]), gains[index, 1]) * (error - total)
+        slot[SHIFT] += share
+        total += share
+        change = 1 + max(1 / (slot[VISITS] + 15), _SCALE_SHARE) * (min(ratio, 4.0) - 1)
+        slot[EXCESS] = _clip((1 + slot[EXCESS]) * change, 0.05, 5.0) - 1
+        ratio /= change
+        slot[VISITS] += 1
+    return total
+
+
+@inner
+def _regressors(state: Array, factor: float, slopes: Array, columns: Array) -> float:
+    """Write the chain's own columns, and return the filter's prediction of the distance from the level."""
+    columns[0] = factor * state[SCALE]
+    expected = slopes[0] * columns[0]
+    for index in range(1, len(slopes)):
+        columns[index] = state[N_FIELDS + index - 1] - state[LEVEL]
+        expected += slopes[index] * columns[index]
+    # A signed square, so that a series may turn back faster near the edge of its range, as an epidemic does.
+    latest = columns[1] if len(slopes) > 1 else 0.0
+    columns[len(slopes)] = latest * min(abs(latest) / (state[HIGH] - state[LOW] + state[SCALE]), 1.5)
+    return expected
+
+
+@inner
+def _step(
+    state: Array,
+    usual: Array,
+    table: Array,
+    slots: Array,
+    settings: Settings,
+    value: float,
+    effect: float,
+    is_last: bool,
+    columns: Array,
+    row: Array,
+) -> float:
+    """Predict a step of a chain that has a past, and then take its value in. Returns that as a plain one, or NaN."""
+    slopes, decays, widening, gains, count_root, n_drawn = settings
+    n_lags, seasonal, factor = len(slopes) - 1 - len(decays), state[LOADING] * effect, 1.0
+    for slot in slots:
+        seasonal += table[slot, SHIFT]
+        factor *= 1 + table[slot, EXCESS]
+    factor, widened = max(factor, 0.05), widening[min(int(state[GAP]), len(widening) - 1)]
+    expected = state[LEVEL] + seasonal + _regressors(state, factor, slopes, columns)
+    scale = state[SCALE] + _RECENT_WEIGHT * (state[RECENT_SCALE] - state[SCALE])
+    grain = _GRAIN / max(expected, 1.0) ** (count_root - 1) if count_root else 0.0
+    deviation = math.sqrt((factor * widened * scale / _MEAN_SIZE) ** 2 * (1 + 1 / state[AGE]) + grain**2)
+    row[OFFSET], row[STRETCH], row[UNIT] = state[LEVEL] + seasonal, deviation, state[REACH]
+    if is_last:
+        return math.nan
+    if math.isnan(value):
+        state[GAP] += 1
+        _push(state, _confined(state, expected, state[GAP] + n_drawn) - seasonal, decays, state[GAP] + n_drawn)
+        return math.nan
+
+    believed = _confined(state, value, n_drawn) if n_drawn else _believed(state, usual, value, expected, deviation)
+    error, plain = believed - expected, believed - seasonal
+    row[ERROR] = _clip(error, -_LARGEST_ERROR * deviation, _LARGEST_ERROR * deviation)
+    if row[ERROR] != value - expected:
+        row[ACCEPTED] = expected + row[ERROR]
+    recent = min(abs(error) / factor, _LARGE_ERROR * state[SCALE]) if n_drawn else abs(error) / factor
+    state[RECENT_SCALE] += _RECENT_SHARE * (recent - state[RECENT_SCALE])
+    for lag in range(min(int(state[GAP]), n_lags)):  # the guesses in a gap lean towards what ended it
+        state[N_FIELDS + lag] += error * (1 - (lag + 1) / (state[GAP] + 1))
+    if not n_drawn:  # drawn values teach nothing, or paths would feed on their own noise
+        state[COUNT] += 1
+        state[AGE] += 1
+        size = abs(value - expected) / factor / widened
+        errors = math.copysign(_MEAN_SIZE * size / math.sqrt(state[SCALE] ** 2 + grain**2), value - expected)
+        if _has_shifted(state, value - seasonal, errors):
+            _restart(state, value - seasonal, deviation, n_lags, believed != value)
+            believed, plain = value, value - seasonal
+        else:
+            if state[GAP] == 0 and believed == value:
+                _learn_loading(state, usual, value, effect)
+            bounded = _clip(error, -4 * deviation, 4 * deviation)
+            plain -= _learn_profile(table, slots, gains, bounded, abs(error) / (factor * state[SCALE]))
+            change = plain - state[N_FIELDS] if n_lags else 0.0
+            state[MOMENTUM] += _RECENT_SHARE * (change - state[MOMENTUM])
+            state[CLIMB] += change
+        _learn_sizes(state, usual, believed, plain, size, errors)
+        state[LAST_VALUE], state[LAST_EFFECT] = believed, effect
+    state[GAP] = 0
+    _push(state, plain, decays, n_drawn)
+    return plain
+
+
+@entry
+def track(
+    values: Array,
+    effects: Array,
+    slots: Array,
+    usuals: Array,
+    settings: Settings,
+    states: Array,
+    tables: Array,
+    columns: Array,
+    rows: Array,
+    sent: Array,
+) -> None:
+    """Run over `values` [T, chains], and change `states` [chains, .] and `tables` [N, slots, 3] in place.
+
+    `effects` [T + 1, N] and `slots` [T + 1, origins, tables] are known in advance. Row t of `columns` and `rows`
+    [T + 1, chains, .] predicts step t from those before it; `sent` [T, chains, N_SENT] is for the neighbours.
+    """
+    n_copies, n_decays = len(states) // len(usuals), len(settings.decays)
+    n_lags = len(settings.slopes) - 1 - n_decays
+    for step in range(len(values) + 1):
+        is_last = step == len(values)
+        for node in range(len(usuals)):
+            usual, effect, own_slots = usuals[node], effects[step, node], slots[step, node % slots.shape[1]]
+            for chain in range(node * n_copies, (node + 1) * n_copies):
+                state, own, row = states[chain], columns[step, chain], rows[step, chain]
+                value, plain = math.nan if is_last else values[step, chain], math.nan
+                row[ACCEPTED], row[ERROR] = value, math.nan
+                if state[COUNT] > 0:
+                    plain = _step(state, usual, tables[node], own_slots, settings, value, effect, is_last, own, row)
+                else:
+                    own[: len(settings.slopes) + 1], own[0] = 0, usual[STEP]
+                    row[OFFSET], row[UNIT] = usual[CENTRE] + usual[IS_KNOWN] * effect, 0
+                    row[STRETCH] = max(usual[SPREAD], usual[STEP], _GRAIN if settings.count_root else 0.0)
+                    if not math.isnan(value):
+                        _begin(state, usual, value, effect, settings.n_drawn > 0)
+                        room = _LARGE_ERROR * row[STRETCH]
+                        row[ACCEPTED] = _clip(value, row[OFFSET] - room, row[OFFSET] + room)
+                if is_last:
+                    continue
+                if math.isnan(plain):
+                    sent[step, chain] = math.nan
+                    continue
+                before = state[N_FIELDS + 1] if n_lags > 1 else state[LEVEL]
+                average = state[N_FIELDS + n_lags] if n_decays else state[LEVEL]
+                for index, recent in enumerate((plain, before, average)):
+                    distance = (recent - state[LEVEL]) / state[REACH]
+                    sent[step, chain, index] = _clip(distance, -_FARTHEST_SENT, _FARTHEST_SENT)
