@@ -1,4 +1,4 @@
-"""The benchmarks of the HMM4G paper, prepared as in docs/data.md."""
+"""The benchmarks of the HMM4G paper, prepared as in docs/datasets.md."""
 
 import hashlib
 import json
@@ -144,7 +144,7 @@ def table_path(name: str) -> Path:
     """
     path = Path(os.environ.get("PROBGRAPH_DATA", ".")).expanduser() / name
     if not path.is_file():
-        raise FileNotFoundError(f"Put {name} in the folder that PROBGRAPH_DATA names; docs/data.md describes it.")
+        raise FileNotFoundError(f"Put {name} in the folder that PROBGRAPH_DATA names; docs/datasets.md describes it.")
     return path
 
 

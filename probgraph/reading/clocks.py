@@ -174,6 +174,11 @@ def read_times(
             f"date or a step number {like}"
         )
     if times.dtype.kind in "iuf" and style.form is None:
+        if style.hint in ("week", "month") and _runs_into_next_year(times):
+            raise ValueError(
+                f"The {style.hint}s in {table.name} run from {times[0]} round to {times[-1]}, so without their years "
+                "they would be out of order. Name a column of years too, with time=, or give time_format='number'."
+            )
         if _are_unix_times(times, request.step, grid):
             times = dates.from_unix(times, zone)
         elif _may_be_spreadsheet_days(times, request.step):
@@ -191,6 +196,14 @@ def _are_unix_times(numbers: pd.Index, step: Any, grid: pd.Index | None) -> bool
     """A step that is a number keeps them as numbers."""
     wants_dates = not isinstance(step, int | float) if grid is None else isinstance(grid, pd.DatetimeIndex)
     return wants_dates and dates.unix_unit(numbers) is not None
+
+
+def _runs_into_next_year(numbers: pd.Index) -> bool:
+    """Whether weeks or months, in the order of the file, rise to the year's end and rise again from its start."""
+    falls = np.flatnonzero(np.diff(numbers) < 0)
+    if len(numbers) < 4 or len(falls) != 1 or numbers[-1] > numbers[0]:
+        return False
+    return bool(numbers[falls[0]] in (12, 52, 53) and numbers[falls[0] + 1] == 1)
 
 
 def _may_be_spreadsheet_days(numbers: pd.Index, step: Any) -> bool:

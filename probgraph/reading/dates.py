@@ -17,6 +17,8 @@ _UNIX_UNITS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _UNIX_SECONDS = (1e8, 4.2e9)  # 1973 to 2103
 SPREADSHEET_DAYS = (20_000, 80_000)  # 1954 to 2119
 _COUNTERS = ("step", "timestep", "index", "snapshot")
+_CALENDAR_WORDS = ("date", "day", "week", "month", "quarter", "period")
+_CLEAR_FORMS = {"%Y%m%d", "%Y%m", "isoweek"}  # of digits, whatever the column is called
 _DAY_IN_SECONDS = 86_400
 _SAMPLE = 200
 
@@ -41,8 +43,12 @@ def _numbers(texts: pd.Index, pattern: str) -> Any:
     return texts.str.extract(pattern, flags=re.IGNORECASE).astype(float).to_numpy().T
 
 
+def _is_nearly_regular(times: pd.Index) -> bool:
+    return times.nunique() > 2 and count_gaps(times) <= times.nunique() / 2
+
+
 def _only_reading(readings: dict[str, pd.Index], texts: pd.Index, advice: str = "") -> pd.Index:
-    """The one reading that gives valid times, or the one that leaves no gap. Keys are their formats."""
+    """The one reading that gives valid times, or the one that leaves no gap, or few. Keys are their formats."""
     fewest = min(np.count_nonzero(times.isna()) for times in readings.values())
     valid: dict[str, pd.Index] = {}
     for form, times in readings.items():
@@ -58,6 +64,8 @@ def _only_reading(readings: dict[str, pd.Index], texts: pd.Index, advice: str = 
             return valid[gapless[0]]
         if gapless:
             break
+    if len(regular := [form for form, times in valid.items() if _is_nearly_regular(times)]) == 1:
+        return valid[regular[0]]
     other_form, second = others[-1]
     place = int((first != second).argmax())
     if advice and len(others) == 1 and not other_form.startswith("%y"):
@@ -97,9 +105,13 @@ def _digit_readings(numbers: Any, style: Style) -> dict[str, pd.Index]:
             for place, seconds in enumerate(reversed(units)):
                 part = clock // 100**place % 100
                 times = (times + pd.to_timedelta(part * seconds, "s")).where(part <= (24 if seconds == 3600 else 59))
-            return {"%Y%m%d": times}
-    if has_years(3):
-        return {"%Y%j": on_days_of_year(*np.divmod(numbers, 1000))}
+            if digits > 4 or np.mean(times.isna()) < 0.5:
+                return {"%Y%m%d": times}
+    if lowest > 10**6 and highest < 10**8:
+        first, second, year = numbers // 10**6, numbers // 10**4 % 100, numbers % 10**4
+        year = np.where((year >= 1800) & (year <= 2100), year, np.nan)
+        by_day = {"%Y%j": on_days_of_year(*np.divmod(numbers, 1000))} if has_years(3) else {}
+        return by_day | {"%d%m%Y": on_dates(year, second, first), "%m%d%Y": on_dates(year, first, second)}
     if "week" in hint and 1800_0 <= lowest < 2101_0 and highest < 2101_00:  # 20239, then 202310
         parts = np.divmod(numbers, np.where(numbers < 100_000, 10, 100))
         return {"isoweek": on_weeks(*parts, week_system(hint))}
@@ -112,12 +124,20 @@ def _digit_readings(numbers: Any, style: Style) -> dict[str, pd.Index]:
             readings["isoweek"] = on_weeks(year, last, week_system(hint))
         else:
             readings["%Y%m"] = on_quarters(year, last) if "quarter" in hint else on_dates(year, last)
-    if highest < 10**6 and lowest > 10**5 and not any(word in hint for word in ("week", "month", "quarter")):
-        days = on_dates(in_full(numbers // 10_000), numbers // 100 % 100, numbers % 100)
+    if lowest > 10**4 and highest < 10**6 and not any(word in hint for word in ("week", "month", "quarter")):
         # 201201 to 201212 are twelve months sooner than twelve days of December 2020.
-        if "%Y%m" not in readings or (not days.hasnans and numbers.max() // 100 > numbers.min() // 100):
-            readings["%y%m%d"] = days
+        is_one_year = "%Y%m" in readings and highest // 100 == lowest // 100
+        readings |= {} if is_one_year else _six_digit_readings(numbers)
     return readings
+
+
+def _six_digit_readings(numbers: Any) -> dict[str, pd.Index]:
+    first, second, last = numbers // 10_000, numbers // 100 % 100, numbers % 100
+    return {
+        "%y%m%d": on_dates(in_full(first), second, last),
+        "%d%m%y": on_dates(in_full(last), second, first),
+        "%m%d%y": on_dates(in_full(last), first, second),
+    }
 
 
 def from_numbers(numbers: pd.Index, style: Style) -> pd.Index:
@@ -131,10 +151,13 @@ def from_numbers(numbers: pd.Index, style: Style) -> pd.Index:
         sample = numbers[:: 1 + len(numbers) // _SAMPLE].to_numpy()
         forms = [form for form, times in _digit_readings(sample, style).items() if np.mean(times.isna()) < 0.1]
         readings = _digit_readings(numbers.to_numpy(), style) if forms else {}
-        if readings := {form: times for form, times in readings.items() if form in forms}:
-            is_count = style.hint in ("time", "t", "") and not {"%Y%m%d", "%Y%m", "isoweek"} & readings.keys()
-            if not (is_count and count_gaps(numbers) == 0):
-                return _only_reading(readings, numbers.astype(str))
+        readings = {form: times for form, times in readings.items() if form in forms}
+        if not any(word in style.hint for word in _CALENDAR_WORDS) and readings.keys() - _CLEAR_FORMS:
+            # Seconds spell a rare form by chance, so it must leave fewer gaps than the plain numbers do.
+            gaps = count_gaps(numbers)
+            readings = {form: t for form, t in readings.items() if form in _CLEAR_FORMS or count_gaps(t) < gaps}
+        if readings:
+            return _only_reading(readings, numbers.astype(str))
     if is_called_date and lowest < numbers.min() and numbers.max() < highest:
         days = pd.DatetimeIndex(pd.to_datetime(numbers, unit="D", origin="1899-12-30")).round("s")
         quarters = on_quarters(*np.divmod(numbers.to_numpy(), 10))
@@ -159,11 +182,12 @@ def _day_and_month(texts: pd.Index, style: Style) -> pd.Index:
     if style.dayfirst is False or (style.dayfirst is None and mark != "."):
         readings[mark.join(["%m", "%d", "%y"])] = on_dates(year, first, second) + hours
     if style.dayfirst is None and is_short.any() and (first.str.len() == 2).all():
-        # Read the wrong way, days become years. So the year may come first only if that makes the series shorter.
+        # The year seldom comes first, except with dashes. But read the wrong way, days become years.
         year_first = on_dates(in_full(first), second, last) + hours
         spans = [times.max() - times.min() for times in readings.values() if not times.hasnans]
         is_shorter = not spans or year_first.max() - year_first.min() < min(spans)
-        if is_shorter or (mark == "-" and first.nunique() > 1 == last.nunique() and second.nunique() == 1):
+        is_oddly_yearly = second.nunique() == last.nunique() == 1 and not year_first.is_year_start.all()
+        if is_shorter or (_is_nearly_regular(year_first) and (mark == "-" or not is_oddly_yearly)):
             readings[mark.join(["%y", "%m", "%d"])] = year_first
     advice = "could have its day or its month first. Say which with dayfirst=True or dayfirst=False."
     return _only_reading(readings, texts, advice)
@@ -188,7 +212,7 @@ def _named_months(texts: pd.Index) -> pd.Index:
 def _year_and_number(texts: pd.Index, style: Style) -> pd.Index:
     """Such as 2024-05: a month, a week, or a year that runs into the next, as 2019-20 does."""
     year, number = _numbers(texts, r"^(\d{4})[-/_. ](\d{1,2}|\d{4})$")
-    if len(texts) > 1 and (number % 100 == (year + 1) % 100).all():
+    if (len(texts) > 1 or (number[0] > 12 and "week" not in style.hint)) and (number % 100 == (year + 1) % 100).all():
         return on_dates(year)
     if "week" in style.hint or ("month" not in style.hint and np.mean(number > 12) > 0.1):
         return on_weeks(year, number, week_system(style.hint))
@@ -250,9 +274,12 @@ def _wall_clock(texts: pd.Index, style: Style) -> pd.Index:
     if _mostly(texts, r"^-?\d+(?:[.,]\d+)?(?:e[+-]?\d+)?$"):
         if _mostly(texts, r"^\d{4}\.\d\d?$") and not (months := _dotted_periods(texts, style)).hasnans:
             return months
-        if _mostly(texts, r"^\d{6}$") and texts.str.startswith("0").any():  # 000131
-            return _in_format(texts, style._replace(form="%y%m%d"))
-        return from_numbers(pd.Index(pd.to_numeric(texts.str.replace(",", ".").tolist(), errors="coerce")), style)
+        numbers = pd.Index(pd.to_numeric(texts.str.replace(",", ".").tolist(), errors="coerce"))
+        if style.hint not in _COUNTERS and _mostly(texts, r"^\d{6}$") and texts.str.startswith("0").any():  # 000131
+            readings = _six_digit_readings(numbers.to_numpy())
+            if "date" in style.hint or min(map(count_gaps, readings.values())) < count_gaps(numbers):
+                return _only_reading(readings, texts)
+        return from_numbers(numbers, style)
     if _mostly(texts, r"^\d{1,2}[./-] ?\d{1,2}[./-] ?\d{2}"):
         return _day_and_month(texts, style)
     if (periods := _periods(texts, style)) is not None:

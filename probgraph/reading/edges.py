@@ -99,7 +99,8 @@ def _labelled_matrix(table: Table, nodes: pd.Index) -> tuple[list[str], list[str
     remarks = [name for name in others if not (any(table.cells[name]) and columns.holds_numbers(table.cells[name]))]
     entries = [name for name in table.columns if name not in labels + remarks]
     # The first row of a list with no header may be all labels, too.
-    is_shaped = len(entries) > roles.WIDEST_LIST or len(table.sample) == len(entries)
+    is_square = len(table.sample) == len(entries) and (bool(labels) or len(entries) == len(nodes))
+    is_shaped = is_square or len(entries) > roles.WIDEST_LIST
     is_shaped |= labels == table.columns[:1] and len(entries) > 2
     return (labels, entries) if is_shaped and columns.holds_numbers(table.cells[entries[0]]) else None
 

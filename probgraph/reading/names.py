@@ -45,7 +45,7 @@ TARGET = (
     _with_endings(_ACTORS, "2", "b", "2id") + " whom followee",
 )
 # The first words of pairs such as start_station_id and end_station_id.
-END_PREFIXES = ("source target", "src dst", "from to", "origin destination", "origin dest", "start end")
+END_PREFIXES = ("source target", "src dst", "from to", "origin destination", "origin dest", "start end", "u i")
 WEIGHT = ("weight weights w strength",)
 LATITUDE, LONGITUDE = ("lat latitude",), ("lon lng long longitude",)
 

@@ -33,9 +33,10 @@ def _holds_plain_numbers(table: Table, name: str) -> bool:
     return columns.holds_only_numbers(cells) and not cells.str.match(r"0\d").any()
 
 
-def _preference(table: Table, name: str) -> tuple[bool, int]:
-    """Lower is likelier. Numbers under a name such as "area" may well be values."""
-    return _holds_plain_numbers(table, name) and not is_named_as_labels(name), names.rank(name, names.NODE)
+def _preference(table: Table, name: str) -> tuple[bool, int, bool, bool]:
+    """Lower is likelier. Numbers under a name such as "area" may well be values, and a code is surer than a name."""
+    may_be_values = _holds_plain_numbers(table, name) and not is_named_as_labels(name)
+    return may_be_values, names.rank(name, names.NODE), not all(table.cells[name]), not is_named_as_labels(name)
 
 
 def _combined(codes: list[Array]) -> Array:
@@ -114,5 +115,7 @@ def labels_of(frame: pd.DataFrame, chosen: list[str]) -> pd.Categorical:
     codes = _combined([columns.coded(frame[name])[0] for name in chosen])
     _, examples, codes = np.unique(codes, return_index=True, return_inverse=True)
     rows = frame[chosen].iloc[examples].to_numpy(object)
-    joined = columns.as_labels(pd.Series([_JOINER.join(filter(None, map(parsing.label_or_blank, row))) for row in rows]))
+    joined = columns.as_labels(
+        pd.Series([_JOINER.join(filter(None, map(parsing.label_or_blank, row))) for row in rows])
+    )
     return pd.Categorical.from_codes(joined.codes[codes], joined.categories)

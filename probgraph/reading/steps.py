@@ -42,7 +42,7 @@ def parse_step(step: Any) -> Any:
             number = float(parsed)
             is_valid, parsed = 0 < number < math.inf, int(number) if number.is_integer() else number
         elif isinstance(parsed, pd.offsets.BaseOffset) and not isinstance(parsed, pd.offsets.Tick):
-            is_valid = parsed.n > 0
+            is_valid, parsed = parsed.n > 0, _in_whole_months(parsed)
         else:
             parsed = pd.Timedelta(parsed)
             is_valid = parsed > pd.Timedelta(0)
@@ -55,6 +55,14 @@ def parse_step(step: Any) -> Any:
             f"'epiweek' or '3 months', not {step!r}."
         )
     return parsed
+
+
+def _in_whole_months(offset: Any) -> Any:
+    """A step is named by its start, so months begin on the first, however pandas is told of them."""
+    if type(offset) is pd.DateOffset and offset.kwds and offset.kwds.keys() <= {"months", "years"}:
+        return pd.offsets.MonthBegin(offset.n * (offset.kwds.get("months", 0) + 12 * offset.kwds.get("years", 0)))
+    is_end = isinstance(offset, pd.offsets.MonthEnd | pd.offsets.QuarterEnd | pd.offsets.YearEnd)
+    return _parse_text(f"{offset.n}{offset.rule_code[0]}") if is_end else offset
 
 
 def _parse_text(text: str) -> Any:

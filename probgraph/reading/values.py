@@ -193,7 +193,9 @@ def read_values(table: Table, targets: Names) -> Values:
     if table.sample.empty:
         raise ValueError(f"{table.name} has no rows below its header.")
     if len(table.columns) < 2:
-        raise ValueError(f"{table.name} has no columns parted by commas, semicolons, tabs, bars or spaces.")
+        raise ValueError(
+            f"{table.name} has no columns parted by commas, semicolons, tabs, bars or spaces, or an open quote."
+        )
     given = {"features": request.features, "targets": targets, "covariates": request.covariates}
     roles = {role: columns.find_all(table, role, chosen) for role, chosen in given.items()}
     is_wide = columns.is_declined(table, request.node)

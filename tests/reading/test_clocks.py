@@ -35,6 +35,7 @@ DAYS = [
     *[("date", form) for form in ("%Y-%m-%d", "%d/%m/%Y", "%m/%d/%Y", "%d/%m/%y", "%m/%d/%y", "%y-%m-%d", "%d-%m-%y")],
     *[("date", form) for form in ("%Y%m%d", "%y%m%d", "%Y%j", "%d-%b-%y", "%d %B %Y", "%d.%m.%y", "%G-W%V-%u")],
     ("date", lambda time: str((time - pd.Timestamp("1899-12-30")).days)),
+    *[("date", form) for form in ("%d%m%Y", "%d%m%y", "%m%d%Y")],
     ("day", unix(1)),
     ("Year,Month,Day", "%Y,%b,%d"),
     ("year,doy", "%Y,%j"),
@@ -161,6 +162,8 @@ def test_a_season_of_weeks_keeps_its_order(read):
     assert (graph.x.ravel().tolist(), graph.times[0]) == (list(range(23)), pd.Timestamp("2025-09-28"))
     with pytest.raises(ValueError, match=r"time=\['YEAR', 'WEEK'\]"):
         read(text, time="WEEK")
+    with pytest.raises(ValueError, match="from 40 round to 9"):
+        read(column("week", [week for _, week in weeks]))
     assert read(column("week", range(202401, 202413))).times.freq == "W-MON"
     assert read(column("week", ["202401"]), time_format="epiweek").times[0] == pd.Timestamp("2023-12-31")
 
@@ -182,7 +185,7 @@ def test_counts_that_pass_through_the_digits_of_dates_stay_counts(read):
         assert read(column(name, numbers)).times.tolist() == list(numbers)
     assert read(column("time", [202401, 202402]), time_format="number").times.tolist() == [202401, 202402]
     assert read(column("time", [2015.0, 2015.25, 2015.5])).times.tolist() == [2015.0, 2015.25, 2015.5]
-    assert read(column("day", ["31012024", "01022024"]), time_format="%d%m%Y").times.freq == "D"
+    assert read(column("day", ["2024_31_01", "2024_01_02"]), time_format="%Y_%d_%m").times.freq == "D"
 
 
 @pytest.mark.parametrize("worked", ["Mon Tue Wed Thu Fri", "Sun Mon Tue Wed Thu", "Mon Wed Fri"])

@@ -55,6 +55,7 @@ def test_events_add_up_as_counting_them_does(events, step, directed):
         "when,caller,callee\n" + lines("{date},{u},{v}"),
         "who;whom;at\n" + lines("{u};{v};{date:%d.%m.%Y %H:%M:%S}"),
         "ended_at,started_at,start_station_id,end_station_id\n" + lines("2024-01-01 00:00,{date},{u},{v}"),
+        "u,i,ts\n" + lines("{u},{v},{t}"),
         "t,i,j\n" + lines("{unix}000,{u},{v}"),
         "ts,u,v\n" + lines("{date:%Y-%m-%dT%H:%M:%SZ},{u},{v}"),
         lines("{t}\t{u}\t{v}"),
@@ -82,8 +83,9 @@ def test_steps_start_at_the_first_number_or_at_a_round_date(read):
     assert str(read(edges=text, step="1D", timezone="Asia/Tokyo").times[0]) == "2023-11-15 00:00:00+09:00"
     starts = {"month": "11-01", "1W": "11-13", "epiweek": "11-12", "quarter": "10-01", "2 years": "01-01"}
     assert {step: f"{read(edges=text, step=step).times[0]:%m-%d}" for step in starts} == starts
-    months = read(edges="from,to,date\na,b,2024-01-31\nb,a,2024-04-01\n", step="month")
-    assert (links(months), months.times.freq) == ({(0, "a", "b"): 1, (3, "b", "a"): 1}, "MS")
+    for step in ("month", pd.offsets.MonthEnd(), pd.DateOffset(months=1)):
+        months = read(edges="from,to,date\na,b,2024-01-31\nb,a,2024-04-01\n", step=step)
+        assert (links(months), months.times.freq) == ({(0, "a", "b"): 1, (3, "b", "a"): 1}, "MS")
 
 
 def test_times_on_a_clear_grid_need_no_step(read):

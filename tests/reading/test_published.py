@@ -122,6 +122,13 @@ def test_lists_with_no_header(read, edges):
     assert read(WIDE, edges).edges.tolist() == [[0, 1], [1, 2]]
 
 
+def test_a_short_list_of_numbered_nodes_is_no_matrix(read):
+    assert read("day,0,1,2,3\n1,5,6,7,8\n", "0,1,2\n1,2,1\n2,0,1\n3,0,2\n").edges.tolist() == [
+        [0, 1, 2, 3],
+        [1, 2, 0, 0],
+    ]
+
+
 @pytest.mark.parametrize("edges", ["0,2,0\n0,0,0.5\n0,0,0\n", "502 0 0.5 0\n503 0 0 0\n501 2 0 0\n"])
 def test_matrices_with_no_header(read, edges):
     assert_array_equal(adjacency(read(WIDE, edges), True)[0].T, [[0, 2, 0], [0, 0, 0.5], [0, 0, 0]])
