@@ -65,7 +65,7 @@ if __name__ == "__main__":
         *columns,
         "90% coverage",
         "Fit",
-        "States, layers, emission, scale, lags, shrinkage, season",
+        "States, layers, lags, shrinkage, emission, root, season",
     )
     for name in tables.NAMES:
         compare(name)

@@ -23,18 +23,25 @@ def gaussian_log_density(error: Tensor, deviation: Tensor) -> Tensor:
 
 def interval_moments(lower: Tensor, upper: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """For a standard Gaussian Z between finite ends: the log-probability, E Z and E Z**2."""
-    # Mirrored into the upper tail, where small probabilities keep their digits. Before they underflow, the interval
-    # is moved in and widened, as the tail is exponential by then.
-    sign = torch.ones_like(lower).copysign_(lower + upper)
-    near, far = torch.maximum(lower, -upper), torch.maximum(upper, -lower)
-    start, ratio = near.clamp(-_FAR_TAIL, _FAR_TAIL), (near / _FAR_TAIL).clamp(min=1)
-    moved = (near - _FAR_TAIL).clamp(min=0)
-    stop = (start + (far - near.clamp(min=-_FAR_TAIL)) * ratio).clamp(max=_FAR_TAIL + 10)
-    mass = (torch.erfc(start * math.sqrt(0.5)) - torch.erfc(stop * math.sqrt(0.5))).clamp(min=1e-300) / 2
-    at_start, at_stop = (torch.exp(end * end * -0.5 - HALF_LOG_TWO_PI) / mass for end in (start, stop))
-    first, second = at_start - at_stop, 1 + start * at_start - stop * at_stop
-    log_mass = (mass / ratio).log() - moved * (_FAR_TAIL + moved / 2)
-    return log_mass, sign * (first + moved), second + moved * (2 * first + moved)
+    # Mirrored into the upper tail, where small probabilities keep their digits.
+    near, far = torch.maximum(lower, -upper).clamp(min=-_FAR_TAIL), torch.maximum(upper, -lower)
+    if near.numel() and near.max() > _FAR_TAIL:
+        # Before they underflow, the interval is moved in and widened, as the tail is exponential by then.
+        start, ratio = near.clamp(max=_FAR_TAIL), (near / _FAR_TAIL).clamp(min=1)
+        moved, (log_mass, first, second) = near - start, _upper_moments(start, start + (far - near) * ratio)
+        log_mass = log_mass - ratio.log() - moved * (_FAR_TAIL + moved / 2)
+        first, second = first + moved, second + moved * (2 * first + moved)
+    else:
+        log_mass, first, second = _upper_moments(near, far)
+    return log_mass, first.copysign(lower + upper), second
+
+
+def _upper_moments(start: Tensor, stop: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    stop = stop.clamp(max=_FAR_TAIL + 10)
+    mass = torch.erfc(start * math.sqrt(0.5)).sub(torch.erfc(stop * math.sqrt(0.5))).mul_(0.5).clamp(min=1e-300)
+    peak = start.new_tensor(-HALF_LOG_TWO_PI)
+    at_start, at_stop = (torch.addcmul(peak, end, end, value=-0.5).exp_() / mass for end in (start, stop))
+    return mass.log(), at_start - at_stop, (start * at_start).addcmul_(stop, at_stop, value=-1).add_(1)
 
 
 def mean_magnitude(mean: Tensor, deviation: Tensor) -> Tensor:

@@ -61,9 +61,14 @@ def _knees(blocks: Blocks, ranks: ProcessGroup) -> list[float]:
 
 
 def tamed(values: Array) -> tuple[Array, Array, Array]:
-    """The values with wild ones drawn in, and each series' usual range."""
+    """The values, with far ones drawn in and wild ones left out; and each series' usual range."""
     low, high = _quantiles(values, [_TAIL, 1 - _TAIL])
-    return values.clip(low - 2 * (high - low), high + 2 * (high - low)), low, high
+    nearest = values.clip(low - 2 * (high - low), high + 2 * (high - low))
+    return (
+        np.where(np.abs(values - nearest) > 10 * np.where(high > low, high - low, np.inf), np.nan, nearest),
+        low,
+        high,
+    )
 
 
 def _sums(values: Array) -> Array:
@@ -158,14 +163,16 @@ def _trial(tracker: Tracker, feature: int, samples: list[_Sample], ranks: Proces
     for values, effects, usual, steps in samples:
         n_steps, n_nodes, _ = values.shape
         (states,), (tables,) = tracker.blank(1, n_nodes, n_nodes)
-        columns, rows = (np.empty((n_steps + 1, n_nodes, size)) for size in (width + 1, kernel.N_RESULTS))
+        columns, rows = (
+            np.empty((n_steps + 1, n_nodes, size)) for size in (width + 1 + kernel.N_HABITS, kernel.N_RESULTS)
+        )
         changed = states, tables, columns, rows, np.empty((n_steps, n_nodes, kernel.N_SENT))
         tracker.run(feature, values[..., feature], effects[feature], usual[:, feature], steps, 0, *changed)
         errors, deviations = rows[..., kernel.ERROR], rows[..., kernel.STRETCH]
         # Huber's weights. A row with no error has none.
         weights = np.nan_to_num(1 / np.maximum(deviations, np.sqrt(deviations * np.abs(errors) / 2)))
         columns[..., width] = np.nan_to_num(errors)
-        parts.append((columns, weights, (weights > 0) / usual[:, feature, kernel.STEP]))
+        parts.append((columns[..., : width + 1], weights, (weights > 0) / usual[:, feature, kernel.STEP]))
     moments = np.zeros((width + 1, width + 1))
     for columns, weights, _ in parts:
         weighted = (columns * weights[..., None]).reshape(-1, width + 1)

@@ -25,7 +25,7 @@ _SEARCH_VALUES = 100_000  # the search reads only the latest steps of larger dat
 _FEWEST_STEPS, _FEWEST_CYCLES, _FEWEST_NODES = 100, 4, 50  # but at least these
 _PERIODOGRAM_STEPS = 10_000
 _ORIGINS, _PATHS = 24, 16
-_EVIDENCE = 2.0  # standard errors by which a change must lower the loss,
+_EVIDENCE = 1.5  # standard errors by which a change must lower the loss,
 _PRICE = 0.005  # and the least share of it
 _SURE_CYCLES = 3  # with fewer, a season must earn its place
 
@@ -114,7 +114,7 @@ class SettingsSearch:
             truth = np.pad(tamed(_values(graph))[0], ((0, self.horizon), (0, 0), (0, 0)), constant_values=np.nan)
             actual = torch.tensor(truth[np.add.outer(origins, range(self.horizon))], dtype=torch.float64)
             scores = crps_from_draws(backtest_paths(stack, graph, origins, self.horizon, _PATHS, device).cpu(), actual)
-            yield from np.nanmean(scores.numpy() / self._units, (1, 2, 3))
+            yield from (scores / torch.tensor(self._units)).nanmean((1, 2, 3)).nan_to_num(0).tolist()
 
     def _is_clearly_better(self, losses: Array) -> bool:
         gains = self._losses - losses

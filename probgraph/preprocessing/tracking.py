@@ -53,7 +53,14 @@ class Tracker:
     @property
     def _own_names(self) -> list[str]:
         lags = [f"own lag {lag}" for lag in range(1, self.lags + 1)]
-        return ["intercept", *lags, *(f"own average {decay:g}" for decay in self.decays), "own lag 1 squared"]
+        return [
+            "intercept",
+            *lags,
+            *(f"own average {decay:g}" for decay in self.decays),
+            "own lag 1 squared",
+            "own habit of lag 1",
+            "own habit of the average",
+        ]
 
     @property
     def names(self) -> list[str]:

@@ -18,7 +18,9 @@ LOW, HIGH, MOMENTUM, CLIMB = 8, 9, 10, 11  # the values' range; the mean of rece
 RISE, FALL, LAST_ERROR, TIME_AWAY = 12, 13, 14, 15  # evidence of a shift; steps in a row far from the level
 LEAST, MOST, FAMILIAR_LOW, FAMILIAR_HIGH = 16, 17, 18, 19  # the plain values' range; the same before the time away
 LOADING, LAST_VALUE, LAST_EFFECT, EFFECT_SQUARES, CROSS, VALUE_SQUARES = 20, 21, 22, 23, 24, 25
-N_FIELDS = 26
+HABITS = 26  # two sums for each of N_HABITS regressions of the errors on a column
+N_HABITS = 2
+N_FIELDS = HABITS + 2 * N_HABITS
 # What training says about a node. IS_KNOWN is 1 if it was there, and 0 if these are guesses.
 CENTRE, SPREAD, STEP, USUAL_LOW, USUAL_HIGH, IS_KNOWN = range(6)
 # A slot of a seasonal table. Its excess is the factor on the scale, less 1.
@@ -34,6 +36,8 @@ _RECENT_WEIGHT = 0.25  # of the recent scale, in a prediction's deviation
 _FAR, _FARTHEST_SENT = 3.0, 5.0  # reaches
 _SHIFT_EVIDENCE, _YOUNG_LEVEL, _LONG_AWAY = 11.0, 20, 30
 _GRAIN = 0.3  # the deviation of rounding to whole numbers
+_HABIT_RIDGE = 50.0
+_WILD = 3.0  # times as far as a value is believed, beyond which a fit takes it for missing
 _SETTLED = 100  # values
 
 
@@ -98,7 +102,10 @@ def _believed(state: Array, usual: Array, value: float, expected: float, deviati
     if state[COUNT] < 3 and usual[IS_KNOWN] == 0:
         return value
     margin, room = (state[HIGH] - state[LOW]) / 2, _LARGE_ERROR * deviation
-    return _clip(value, min(expected - room, state[LOW] - margin), max(expected + room, state[HIGH] + margin))
+    nearest = _clip(value, min(expected - room, state[LOW] - margin), max(expected + room, state[HIGH] + margin))
+    if abs(value - expected) > _WILD * abs(nearest - expected):  # and the wilder it is, the less it says
+        return expected + _WILD * (nearest - expected) ** 2 / (value - expected)
+    return nearest
 
 
 @inner
@@ -143,9 +150,9 @@ def _learn_sizes(state: Array, usual: Array, value: float, plain: float, size: f
     reach = state[REACH] + max(early, _REACH_SHARE) * (
         min(abs(plain - state[LEVEL]), most * state[REACH]) - state[REACH]
     )
-    state[SCALE] = max(scale, 0.02 * reach, (1e-4 if is_known else 1e-8) * usual[STEP], 1e-12 * abs(state[LEVEL]))
+    state[SCALE] = max(scale, 0.02 * reach, (1e-3 if is_known else 1e-8) * usual[STEP], 1e-12 * abs(state[LEVEL]))
     state[REACH] = max(reach, state[SCALE] / 2)
-    state[STREAK] = state[STREAK] + 1 if abs(errors) > _LARGE_ERROR / 2 else 0
+    state[STREAK] = state[STREAK] + 1 if abs(errors) > _LARGE_ERROR / 2 else max(state[STREAK] - 1, 0.0)
     state[LOW], state[HIGH] = min(state[LOW], value), max(state[HIGH], value)
     state[LEAST], state[MOST] = min(state[LEAST], plain), max(state[MOST], plain)
 
@@ -180,7 +187,22 @@ def _learn_profile(table: Array, slots: Array, gains: Array, error: float, ratio
 
 
 @inner
-def _regressors(state: Array, factor: float, slopes: Array, columns: Array) -> float:
+def _habit_column(habit: int, n_lags: int, n_slopes: int) -> int:
+    """The latest lag, or the first average."""
+    return min(1 + habit * n_lags, n_slopes - 1)
+
+
+@inner
+def _learn_habits(state: Array, columns: Array, n_lags: int, n_slopes: int, errors: float, deviation: float) -> None:
+    """How much more or less persistent the node is than the shared slopes say."""
+    for habit in range(N_HABITS):
+        column = _clip(columns[_habit_column(habit, n_lags, n_slopes)] / deviation, -20.0, 20.0)
+        state[HABITS + 2 * habit] += column * errors
+        state[HABITS + 2 * habit + 1] += column * column
+
+
+@inner
+def _regressors(state: Array, factor: float, slopes: Array, n_lags: int, columns: Array) -> float:
     """Write the chain's own columns, and return the filter's prediction of the distance from the level."""
     columns[0] = factor * state[SCALE]
     expected = slopes[0] * columns[0]
@@ -190,7 +212,28 @@ def _regressors(state: Array, factor: float, slopes: Array, columns: Array) -> f
     # A signed square, so that a series may turn back faster near the edge of its range, as an epidemic does.
     latest = columns[1] if len(slopes) > 1 else 0.0
     columns[len(slopes)] = latest * min(abs(latest) / (state[HIGH] - state[LOW] + state[SCALE]), 1.5)
+    for habit in range(N_HABITS):
+        slope = state[HABITS + 2 * habit] / (state[HABITS + 2 * habit + 1] + _HABIT_RIDGE)
+        columns[len(slopes) + 1 + habit] = slope * columns[_habit_column(habit, n_lags, len(slopes))]
     return expected
+
+
+@inner
+def _first_step(
+    state: Array, usual: Array, settings: Settings, value: float, effect: float, columns: Array, row: Array
+) -> None:
+    """Predict a chain's first value from training alone. A known node's begins late, if its first two are wild."""
+    columns[: len(settings.slopes) + 1 + N_HABITS], columns[0] = 0, usual[STEP]
+    row[OFFSET], row[UNIT] = usual[CENTRE] + usual[IS_KNOWN] * effect, 0
+    row[STRETCH] = max(usual[SPREAD], usual[STEP], _GRAIN if settings.count_root else 0.0)
+    if math.isnan(value):
+        return
+    if abs(value - row[OFFSET]) > _WILD * _LARGE_ERROR * row[STRETCH]:
+        row[ACCEPTED] = math.nan
+        if usual[IS_KNOWN] > 0 and state[STREAK] < 2:
+            state[STREAK] += 1
+            return
+    _begin(state, usual, value, effect, settings.n_drawn > 0)
 
 
 @inner
@@ -213,7 +256,7 @@ def _step(
         seasonal += table[slot, SHIFT]
         factor *= 1 + table[slot, EXCESS]
     factor, widened = max(factor, 0.05), widening[min(int(state[GAP]), len(widening) - 1)]
-    expected = state[LEVEL] + seasonal + _regressors(state, factor, slopes, columns)
+    expected = state[LEVEL] + seasonal + _regressors(state, factor, slopes, n_lags, columns)
     scale = state[SCALE] + _RECENT_WEIGHT * (state[RECENT_SCALE] - state[SCALE])
     grain = _GRAIN / max(expected, 1.0) ** (count_root - 1) if count_root else 0.0
     deviation = math.sqrt((factor * widened * scale / _MEAN_SIZE) ** 2 * (1 + 1 / state[AGE]) + grain**2)
@@ -230,6 +273,8 @@ def _step(
     row[ERROR] = _clip(error, -_LARGEST_ERROR * deviation, _LARGEST_ERROR * deviation)
     if row[ERROR] != value - expected:
         row[ACCEPTED] = expected + row[ERROR]
+    if abs(value - expected) > _WILD * abs(error):
+        row[ACCEPTED] = row[ERROR] = math.nan
     recent = min(abs(error) / factor, _LARGE_ERROR * state[SCALE]) if n_drawn else abs(error) / factor
     state[RECENT_SCALE] += _RECENT_SHARE * (recent - state[RECENT_SCALE])
     for lag in range(min(int(state[GAP]), n_lags)):  # the guesses in a gap lean towards what ended it
@@ -246,6 +291,7 @@ def _step(
             if state[GAP] == 0 and believed == value:
                 _learn_loading(state, usual, value, effect)
             bounded = _clip(error, -4 * deviation, 4 * deviation)
+            _learn_habits(state, columns, n_lags, len(slopes), bounded / deviation, deviation)
             plain -= _learn_profile(table, slots, gains, bounded, abs(error) / (factor * state[SCALE]))
             change = plain - state[N_FIELDS] if n_lags else 0.0
             state[MOMENTUM] += _RECENT_SHARE * (change - state[MOMENTUM])
@@ -288,13 +334,7 @@ def track(
                 if state[COUNT] > 0:
                     plain = _step(state, usual, tables[node], own_slots, settings, value, effect, is_last, own, row)
                 else:
-                    own[: len(settings.slopes) + 1], own[0] = 0, usual[STEP]
-                    row[OFFSET], row[UNIT] = usual[CENTRE] + usual[IS_KNOWN] * effect, 0
-                    row[STRETCH] = max(usual[SPREAD], usual[STEP], _GRAIN if settings.count_root else 0.0)
-                    if not math.isnan(value):
-                        _begin(state, usual, value, effect, settings.n_drawn > 0)
-                        room = _LARGE_ERROR * row[STRETCH]
-                        row[ACCEPTED] = _clip(value, row[OFFSET] - room, row[OFFSET] + room)
+                    _first_step(state, usual, settings, value, effect, own, row)
                 if is_last:
                     continue
                 if math.isnan(plain):

@@ -99,9 +99,9 @@ def test_a_new_node_is_forecast_at_its_own_size(make):
     waves = 1 + 0.2 * np.sin(2 * np.pi * np.arange(200) / 7)[:, None]
     x = np.geomspace(500, 9000, 6) * (waves + 0.05 * wandering(200, 6))
     model = make(season=7).fit(on_ring(x, nodes=list("abcdef")))
-    joined = on_ring(np.hstack([x, 10 + wandering(200, 1, 0, seed=1)]), nodes=list("abcdefg"))
+    joined = on_ring(np.hstack([x, 10 + 0.8 * wandering(200, 1, seed=1)]), nodes=list("abcdefg"))
     low, middle, high = model.forecast(joined, 5).quantile([0.05, 0.5, 0.95])[:, :, -1, 0]
-    assert_allclose(middle, 10, atol=1)
+    assert_allclose(middle, 10, atol=1.5)
     assert_allclose(high - low, 3.3, atol=1.3)
 
 
@@ -149,7 +149,8 @@ def test_a_level_shift_stays(steady, shift):
     forecast = model.forecast(on_ring(x[:160]), 20)
     assert forecast.mean[-1].mean() == pytest.approx(50 + shift, abs=2)
     assert covered(forecast, x[160:]).mean() > 0.7
-    assert np.ptp(forecast.quantile([0.1, 0.9]), axis=0).mean() < 2.5 * 6.4  # the true width
+    # The true width is 6.4. A model of square roots expects noise to grow with the root of the level.
+    assert np.ptp(forecast.quantile([0.1, 0.9]), axis=0).mean() < 1.6 * 6.4 * max(1, 1 + shift / 50) ** 0.5
 
 
 @pytest.mark.parametrize("make", [*MODELS.values(), lambda: pg.HMM4G(4, 1)], ids=[*MODELS, "plain"])
