@@ -10,8 +10,10 @@ if TYPE_CHECKING:
     from probgraph.data.graph import TemporalGraph
     from probgraph.emissions import Emission
     from probgraph.io.loading import load
+    from probgraph.links.streaming import LinkStream
     from probgraph.models.auto import AutoHMM4G
     from probgraph.models.hmm4g import HMM4G
+    from probgraph.models.links import LinkHMM4G
     from probgraph.reading import read
     from probgraph.tasks.forecast_result import Forecast
     from probgraph.tasks.streaming import Stream
@@ -23,6 +25,8 @@ __all__ = [
     "AutoHMM4G",
     "Emission",
     "Forecast",
+    "LinkHMM4G",
+    "LinkStream",
     "Stream",
     "TemporalGraph",
     "VariationalHMM4G",
@@ -47,6 +51,8 @@ _MODULES = {
     "AutoHMM4G": "models.auto",
     "Emission": "emissions",
     "Forecast": "tasks.forecast_result",
+    "LinkHMM4G": "models.links",
+    "LinkStream": "links.streaming",
     "Stream": "tasks.streaming",
     "HMM4G": "models.hmm4g",
     "TemporalGraph": "data.graph",

@@ -8,18 +8,20 @@ from probgraph.emissions import Emission
 from probgraph.io.format import read_saved
 
 if TYPE_CHECKING:
+    from probgraph.links.streaming import LinkStream
     from probgraph.models.base import BaseHMM4G
+    from probgraph.models.links import LinkHMM4G
     from probgraph.neural import NeuralModel
     from probgraph.tasks.streaming import Stream
 
 # Each kind's module loads only when a file needs it.
-_KINDS = dict.fromkeys(("HMM4G", "AutoHMM4G", "VariationalHMM4G", "Stream"), "probgraph")
+_KINDS = dict.fromkeys(("HMM4G", "AutoHMM4G", "VariationalHMM4G", "Stream", "LinkHMM4G", "LinkStream"), "probgraph")
 _KINDS["NeuralModel"] = "probgraph.neural"
 
 
 def load(
     path: StrPath, device: str = "auto", emission: Emission | type[Emission] | None = None
-) -> "BaseHMM4G | NeuralModel | Stream":
+) -> "BaseHMM4G | LinkHMM4G | NeuralModel | Stream | LinkStream":
     """Open a saved model or stream, whichever device it came from. No code in the file is run.
 
     Parameters

@@ -80,3 +80,14 @@ class VariationalSettings(HMM4GSettings):
     batch_size: int = setting(256, "Nodes per gradient step.")
     learning_rate: float = setting(0.3, "The first step size, in posterior standard deviations.")
     n_draws: int = setting(32, "Draws from the posterior that results average over.")
+
+
+@dataclass(eq=False, repr=False)
+class LinkSettings(HMM4GSettings):
+    """The settings of `LinkHMM4G`."""
+
+    n_states: int = setting(8, "Hidden states per layer.")
+    n_layers: int = setting(1, "Depth of the stack.")
+    _: KW_ONLY
+    directed: bool | None = setting(None, "Whether edges run one way; by default, unless each has its reverse.")
+    n_positions: int = setting(128, "The most values in the embedding's position block.")

@@ -164,6 +164,10 @@ class Stream:
         nodes = self.nodes.append(newcomers) if len(newcomers) else self.nodes
         return given.replace(nodes=names).select_nodes(nodes, add_absent=True), nodes.get_indexer(names)
 
+    def _filtered(self) -> Array:
+        """[N, C]: the top layer's latest filtered states, for all of `self.nodes`."""
+        return self._carry.filtered[self._stack.top.depth].mean(1).cpu().numpy()
+
     def save(self, path: StrPath) -> None:
         """Write the stream, model included, so that `probgraph.load` resumes it.
 
@@ -172,11 +176,14 @@ class Stream:
         path : path
             The file, which is replaced atomically.
         """
+        write_saved(path, self._to_saved())
+
+    def _to_saved(self) -> Saved:
         description, tensors = describe_stack(self._stack)
         description |= {"recipe": self._spec._asdict(), "nodes": labels.to_json(self.nodes), "step": self.step}
         edges = {name: torch.tensor(array) for name, array in vars(self._neighbours.edges).items() if array is not None}
         tensors |= add_prefix("edges.", edges) | add_prefix("carry.", self._carry.to_tensors())
-        write_saved(path, Saved("Stream", description, tensors))
+        return Saved("Stream", description, tensors)
 
     @classmethod
     def _from_saved(cls, saved: Saved, device: str, emission: Emission | None) -> "Stream":

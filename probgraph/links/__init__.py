@@ -1,0 +1,1 @@
+"""The model of the edges themselves. docs/links.md has its equations."""
