@@ -51,7 +51,9 @@ def beside_node2vec(python: str = sys.executable) -> None:
     theirs[peer["nodes"]] = peer["vectors"]
     print_header("Fitting and embedding dblp_coauthors", "Model", "Seconds", "Accuracy")
     print_row("LinkHMM4G", f"{seconds:.1f}", f"{accuracy(ours, graph, 0):.3f}")
-    print_row("node2vec", f"{peer['seconds']:.1f} ({peer['seconds'] / seconds:.1f}x)", f"{accuracy(theirs, graph, 0):.3f}")
+    print_row(
+        "node2vec", f"{peer['seconds']:.1f} ({peer['seconds'] / seconds:.1f}x)", f"{accuracy(theirs, graph, 0):.3f}"
+    )
 
 
 def write_events(path: Path, n_nodes: int) -> None:
@@ -81,7 +83,9 @@ def whole_job(path: Path, directed: bool) -> list[float]:
 
 
 def large(nodes: str = "200000") -> None:
-    print_header("Seconds for a whole job", "Nodes", "Events", "Edges", "Read", "Fit", "Score", "Pool", "All", "Peak GB")
+    print_header(
+        "Seconds for a whole job", "Nodes", "Events", "Edges", "Read", "Fit", "Score", "Pool", "All", "Peak GB"
+    )
     processes = multiprocessing.get_context("spawn")
     for n_nodes in (int(nodes) // 10, int(nodes)):
         with tempfile.TemporaryDirectory() as folder, processes.Pool(1, maxtasksperchild=1) as pool:

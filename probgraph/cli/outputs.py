@@ -12,7 +12,7 @@ import probgraph as pg
 from probgraph._core.atomic import destination, replace_atomically
 from probgraph._core.typing import Array
 from probgraph.cli.options import Data
-from probgraph.data.export import check_suffix, write_result
+from probgraph.data.export import check_suffix, write_labelled, write_result
 from probgraph.data.graph import TemporalGraph
 
 if TYPE_CHECKING:
@@ -71,6 +71,16 @@ def write_embeddings(model: Any, graphs: list[TemporalGraph], out: Path) -> None
 
     n_steps, n_nodes, width = write_result(out, "embedding", parts(), graphs)
     typer.echo(f"Wrote embeddings of {n_steps} steps x {n_nodes} nodes x {width} values to {out}")
+
+
+def write_pooled(model: Any, graphs: list[TemporalGraph], pool: str, out: Path) -> Array:
+    """Write one embedding per node, and return them. The runs that --max-gap makes are joined again."""
+    if not hasattr(model, "iter_transform"):
+        raise ValueError(f"A {type(model).__name__} has no --pool.")
+    embeddings = model.transform(TemporalGraph.concatenate(graphs) if len(graphs) > 1 else graphs[0], pool)
+    write_labelled(out, "embedding", embeddings, "node", graphs[0].nodes)
+    typer.echo(f"Wrote embeddings of {len(embeddings)} nodes x {embeddings.shape[1]} values to {out}")
+    return embeddings
 
 
 def write_plot(path: Path, panels: Sequence[Callable[..., object]]) -> None:

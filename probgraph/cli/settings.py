@@ -8,7 +8,7 @@ import typer
 
 from probgraph.cli.messages import SHORT_NAMES, flag
 from probgraph.cli.options import parse_numbers
-from probgraph.models.settings import AutoSettings, CommonSettings, HMM4GSettings, VariationalSettings
+from probgraph.models.settings import AutoSettings, CommonSettings, HMM4GSettings, LinkSettings, VariationalSettings
 
 
 class Kind(NamedTuple):
@@ -28,6 +28,7 @@ KINDS = {
     "hmm4g": Kind("HMM4G", HMM4GSettings),
     "variational": Kind("VariationalHMM4G", VariationalSettings),
     "auto": Kind("AutoHMM4G", AutoSettings),
+    "links": Kind("LinkHMM4G", LinkSettings),
 }
 # Where kinds share a setting, the first one describes it.
 _OWNERS = {name: kind for kind in reversed(KINDS) for name in KINDS[kind].fields}
@@ -83,7 +84,10 @@ class _Fitting:
 
     kind: Annotated[
         str | None,
-        typer.Option(help=f"One of {', '.join(KINDS)}; auto chooses its own settings.", rich_help_panel="Fitting"),
+        typer.Option(
+            help=f"One of {', '.join(KINDS)}; auto chooses its own settings, and links models the edges.",
+            rich_help_panel="Fitting",
+        ),
     ] = None
 
     def given(self) -> dict[str, Any]:
@@ -98,6 +102,6 @@ else:
     _OPTIONS = [
         (name, _annotation(setting, option_type), field(default=None))
         for name, setting in SETTINGS.items()
-        if (option_type := _option_type(setting))
+        if (option_type := _option_type(setting)) and name != "directed"  # that one says how to read the file
     ]
     Fitting = make_dataclass("Fitting", _OPTIONS, bases=(_Fitting,))

@@ -7,7 +7,7 @@ import tempfile
 import zipfile
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
@@ -69,11 +69,14 @@ def to_frame(values: Array, graph: TemporalGraph, name: str = "value") -> pd.Dat
         raise ValueError(
             f"The graph has {list(graph.x.shape[:2])} steps and nodes, but the values {list(values.shape[:2])}."
         )
-    columns = [name] if values.ndim == 2 else [f"{name}_{column}" for column in range(values.shape[2])]
-    table = pd.DataFrame(values.reshape(-1, len(columns)), columns=columns)
+    table = _named_columns(values.reshape(graph.present.size, -1), name, is_single=values.ndim == 2)
     table.insert(0, "time", graph.times.repeat(graph.n_nodes))
     table.insert(1, "node", graph.nodes[np.tile(np.arange(graph.n_nodes), len(graph))])
     return table
+
+
+def _named_columns(rows: Array, name: str, *, is_single: bool) -> pd.DataFrame:
+    return pd.DataFrame(rows, columns=[name] if is_single else [f"{name}_{column}" for column in range(rows.shape[1])])
 
 
 def _writable(table: pd.DataFrame, as_csv: bool) -> pd.DataFrame:
@@ -141,6 +144,21 @@ def write_result(
             with zipfile.ZipFile(partial, "a") as archive, archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 _write_npy(member, shape, first_rows.dtype, blocks)
     return shape
+
+
+def write_labelled(path: StrPath, name: str, values: Array, axis: str, labels: pd.Index) -> None:
+    """Write `values` [M] or [M, D] that run along one axis, "time" or "node", in the format that the suffix names."""
+    if (suffix := check_suffix(path, RESULTS)) in TABLES:
+        table = _named_columns(values.reshape(len(values), -1), name, is_single=values.ndim == 1)
+        table.insert(0, axis, labels)
+        write_table(path, table)
+        return
+    with replace_atomically(path) as partial:
+        if suffix == ".npy":
+            np.save(partial, values)
+        else:
+            arrays: dict[str, Any] = {name: values, f"{axis}s": _plain(labels)}
+            np.savez(partial, **arrays)
 
 
 def _write_npy(file: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[np.generic], blocks: Iterable[Array]) -> None:

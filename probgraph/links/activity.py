@@ -60,4 +60,4 @@ def activity_graph(graph: TemporalGraph, steps: Sequence[Step], rules: EdgeRules
     x = np.empty((*graph.present.shape, len(names)), np.float32)
     for row, step in zip(x, steps, strict=True):
         row[:] = activity.advance(step)
-    return graph.replace(x=x, features=names, edges=rules.as_edges(steps))
+    return graph.replace(x=x, features=names, edges=rules.as_edges(steps), covariates=None, attributes=None)

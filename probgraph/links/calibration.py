@@ -14,7 +14,7 @@ class Calibration:
 
     A surprise is minus the logarithm of a model's tail probability, so it is exponential with mean 1 if the model is
     right. Among the earlier ones, its rank is its tail. Beyond the largest of them, the tail is that of an exponential
-    whose mean is learned from those, starting from 1. No tail is less than the model's own, so that a calm start does
+    whose mean is learned from those, starting from 1. It is never less than the model's own, so that a calm start does
     not make the next steps look wild.
     """
 
@@ -29,8 +29,8 @@ class Calibration:
         by_rank = (self._counts[::-1].cumsum()[::-1][bins] + 1) / (n_earlier + 1)
         excess = (surprises - threshold).clip(0) / ((peaks - threshold).sum() + _PRIOR_PEAKS)
         beyond = (len(peaks) + 1) / (n_earlier + 1) * (1 + excess) ** -(len(peaks) + _PRIOR_PEAKS)
-        tails = np.where(surprises > threshold, beyond, by_rank)
+        tails = np.where(surprises > threshold, np.maximum(beyond, np.exp(-surprises)), by_rank)
 
         self._counts += np.bincount(bins, minlength=_BINS)
         self._largest = np.sort(np.concatenate([self._largest, surprises[surprises >= threshold]]))[-_PEAKS - 1 :]
-        return np.maximum(tails, np.exp(-surprises))
+        return tails

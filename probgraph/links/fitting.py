@@ -48,7 +48,7 @@ class RateData:
         sizes = np.array([len(step.senders) for step in steps])
         n_read = max(_FEWEST_STEPS, _MOST_EDGES / sizes.sum() * len(steps))
         is_read = rng.permutation(len(steps)) < n_read
-        is_read[[0, np.argmax(sizes > 0)]] = True  # the first step is where most nodes are new
+        is_read[[0, int(np.argmax(sizes > 0))]] = True  # the first step is where most nodes are new
         share, parts, exposure = min(1, _MOST_EDGES / sizes[is_read].sum()), [], np.zeros(())
         for follower, step in itertools.compress(followed, is_read):
             outlook, kept = follower.outlook(step.present), rng.random(len(step.senders)) < share

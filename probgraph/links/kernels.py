@@ -75,8 +75,9 @@ def multiply(offsets: Array, columns: Array, values: Array, x: Array, out: Array
     is_shared = x.shape[1] == 1
     for row in range(len(offsets) - 1):
         for place in _entries(offsets, row):
-            own, other = np.uint32(row), np.uint32(columns[place])
-            _prefetch(out if transposed else x, columns[min(np.int64(place) + _AHEAD, len(columns) - 1)])
+            own, other, ahead = np.uint32(row), np.uint32(columns[place]), np.int64(place) + _AHEAD
+            if ahead < len(columns):
+                _prefetch(out if transposed else x, columns[ahead])
             source, target = (own, other) if transposed else (other, own)
             for matrix in range(values.shape[1]):
                 if values[place, matrix] != 0:
@@ -136,6 +137,9 @@ def sum_walks(
             for place in _entries(offsets, senders[pair + 1]):
                 _prefetch(columns, offsets[columns[place]])
                 _prefetch(columns, offsets[columns[place]] + N_PARTNERS - 1)
+        out[pair, 0] = out[pair, 1] = 0
+        if offsets[receivers[pair]] == offsets[receivers[pair] + 1]:
+            continue
         # The receiver's partners are marked with their place in its row, counted from 1.
         before_first = offsets[receivers[pair]] - 1
         for place in _entries(offsets, receivers[pair]):

@@ -24,7 +24,7 @@ from probgraph.links.model import Follower, LinkModel, joined_states
 from probgraph.links.partners import pair_probabilities
 from probgraph.links.positions import MovingPositions
 from probgraph.links.saving import describe_links, rebuild_links, rebuild_state, saved_stacks, state_tensors
-from probgraph.tasks.streaming import Stream
+from probgraph.tasks.streaming import Stream, Update, one_step_covariates
 
 _BYTES_PER_EVENT = 100  # while it is being drawn
 
@@ -75,19 +75,19 @@ class LinkStream:
     nodes: pd.Index
 
     @classmethod
-    def _begin(cls, model: LinkModel, spec: EmbeddingSpec, graph: TemporalGraph | None) -> "LinkStream":
-        """At the end of `graph`, or with no past."""
+    def _begin(cls, model: LinkModel, spec: EmbeddingSpec, graph: TemporalGraph | None, start: Any) -> "LinkStream":
+        """At the end of `graph`, or else with no past at the time `start`."""
         nodes = pd.Index([]) if graph is None else labels.storable(graph.nodes)
         positions = MovingPositions.at(model.anchors.of(nodes))
         if graph is None:
-            streams = [Stream._begin(runner, spec, None) for runner in model.runners]
+            streams = [Stream._begin(runner, spec, None, start) for runner in model.runners]
             activity = Activity.empty(0, model.rules.directed)
             return cls(model, streams, Follower.empty(0, model.runners, model.rules), activity, positions, nodes)
         reading = model.read(graph)
         for step in reading.steps:
             positions.advance(step)
         pairs = zip(model.runners, reading.observed, strict=True)
-        streams = [Stream._begin(runner, spec, observed) for runner, observed in pairs]
+        streams = [Stream._begin(runner, spec, observed, start) for runner, observed in pairs]
         return cls(model, streams, model.follow(reading), reading.activity, positions, nodes)
 
     def update(
@@ -98,6 +98,7 @@ class LinkStream:
         *,
         weights: Any = None,
         present: ArrayLike | None = None,
+        covariates: Any = None,
     ) -> LinkUpdate:
         """Take one step. After an error the stream is as it was.
 
@@ -114,6 +115,8 @@ class LinkStream:
             Of those edges.
         present : bool array of shape (N,), optional
             Which of the given nodes are there.
+        covariates : dict, or array of shape (K,) or (N, K), optional
+            As for `Stream.update`, if the model of the values has any.
 
         Returns
         -------
@@ -130,6 +133,7 @@ class LinkStream:
             weights,
             present=None if present is None else np.asarray(present)[None],
             nodes=nodes,
+            covariates=one_step_covariates(covariates),
         )
         names = labels.storable(given.nodes)
         graph, rows = given.replace(nodes=names), np.arange(len(names))
@@ -144,17 +148,15 @@ class LinkStream:
         activity = self._activity.with_nodes(graph.n_nodes)
         reading = self._model.read(graph, activity)
         # The user's values come first: they may be refused, and nothing has changed yet.
-        updates = [
-            stream.update(part.x[0], part.flat_edges.at(0), graph.nodes, present=graph.present[0])
-            for stream, part in reversed(list(zip(self._streams, reading.observed, strict=True)))
-        ][::-1]
+        of_values = [_update(stream, graph) for stream in self._streams[1:]]
+        updates = [_update(self._streams[0], reading.observed[0]), *of_values]
         if graph.n_nodes > len(self.nodes):
             self._follower.add_nodes(graph.n_nodes)
             self._positions.add_nodes(self._model.anchors.of(graph.nodes[len(self.nodes) :]))
         self._activity, self.nodes, (step,) = activity, graph.nodes, reading.steps
 
         log_likelihood = self._model.rates(self._follower, step.present).log_probability(step)
-        log_likelihood += sum(float(np.nansum(update.log_likelihood)) for update in updates[1:])
+        log_likelihood += sum(float(np.nansum(update.log_likelihood)) for update in of_values)
         self._follower.advance(step, joined_states([stream._filtered() for stream in self._streams]))
         positions = self._positions.advance(step) * self._follower.memory.seen[:, None]
         return np.concatenate([*(update.embedding for update in updates), positions], 1), log_likelihood
@@ -200,6 +202,16 @@ class LinkStream:
         return cls(
             model, streams, follower, activity, rebuild_state(MovingPositions, "positions.", saved.tensors), nodes
         )
+
+
+def _update(stream: Stream, graph: TemporalGraph) -> Update:
+    """With a graph of one step."""
+    covariates = (
+        None if graph.covariates is None else dict(zip(graph.covariate_names, graph.covariates[0].T, strict=True))
+    )
+    return stream.update(
+        graph.x[0], graph.flat_edges.at(0), graph.nodes, present=graph.present[0], covariates=covariates
+    )
 
 
 def sample_steps(

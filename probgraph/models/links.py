@@ -4,6 +4,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -56,7 +57,7 @@ class LinkHMM4G(LinkEstimator):
         Whether a heavy edge says more about the next steps than a light one.
     embedding, memory, max_iter, tol, pseudocount, dtype, device, max_gigabytes, random_state, verbose : optional
         As for `HMM4G`. Rates and positions are computed on the CPU.
-    emission, context, scale, lags, season, decays, shrinkage, min_variance : optional
+    emission, context, scale, lags, season, root, nonnegative, decays, shrinkage, min_variance : optional
         As for `HMM4G`, for the graph's own values only.
 
     Attributes
@@ -341,13 +342,15 @@ class LinkHMM4G(LinkEstimator):
 
         return sample_steps(stream, graph.with_features(values_model.features_), n_steps, draw_values, rng)
 
-    def stream(self, graph: TemporalGraph | None = None) -> LinkStream:
+    def stream(self, graph: TemporalGraph | None = None, start: Any = None) -> LinkStream:
         """Go on one step at a time.
 
         Parameters
         ----------
         graph : TemporalGraph, optional
             The past. Without it, the stream starts from nothing.
+        start : time, optional
+            With no past, the time of the first step. Only values with seasons need it.
 
         Returns
         -------
@@ -355,4 +358,4 @@ class LinkHMM4G(LinkEstimator):
             Its `update` gives what `transform` and `score_samples` would.
         """
         spec = EmbeddingSpec.of(self.embedding, self.memory)
-        return LinkStream._begin(self._fitted(), spec, None if graph is None else self._graph(graph))
+        return LinkStream._begin(self._fitted(), spec, None if graph is None else self._graph(graph), start)

@@ -98,7 +98,7 @@ class LinkEstimator(BaseEstimator, LinkSettings):
         HMM4G(**settings)._check_settings()
         if self.context != "lagged":
             raise ValueError("LinkHMM4G needs context='lagged', since a step's score must be a true probability.")
-        for name in () if has_values else ("emission", "scale", "lags", "season"):
+        for name in () if has_values else ("emission", "scale", "lags", "season", "root"):
             if settings[name] != getattr(HMM4GSettings, name):
                 raise ValueError(f"{name} applies to a graph's own values, and this one has only edges.")
         return settings

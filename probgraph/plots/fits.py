@@ -12,12 +12,13 @@ from probgraph.plots.canvas import BLUE, Canvas, as_text, canvas, heatmap
 
 if TYPE_CHECKING:
     from probgraph.models.base import BaseHMM4G
+    from probgraph.models.links import LinkHMM4G
     from probgraph.neural import DIAN, NeuralModel
 
 _MOST_ERROR_CURVES = 5
 
 
-def convergence(model: "BaseHMM4G | NeuralModel", figure: Canvas | None = None) -> Figure:
+def convergence(model: "BaseHMM4G | LinkHMM4G | NeuralModel", figure: Canvas | None = None) -> Figure:
     """Draw EM's objective or the ELBO for each layer, or a neural model's losses.
 
     Parameters
@@ -44,6 +45,8 @@ def convergence(model: "BaseHMM4G | NeuralModel", figure: Canvas | None = None) 
         xlabel, ylabel = "epoch", "loss"
     else:
         curves = {f"layer {depth}": values for depth, values in enumerate(history)}
+        if hasattr(model, "predict_edges"):
+            curves["rates, per edge"] = curves.pop(f"layer {len(history) - 1}")
         is_variational = hasattr(model, "n_draws")
         xlabel, ylabel = (
             ("step", "ELBO per node-step") if is_variational else ("EM iteration", "objective per node-step")

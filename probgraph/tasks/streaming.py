@@ -137,7 +137,7 @@ class Stream:
             present=None if present is None else np.asarray(present)[None],
             nodes=nodes,
             times=pd.RangeIndex(self.step, self.step + 1),
-            covariates=_one_step(covariates),
+            covariates=one_step_covariates(covariates),
         )
         graph, rows = self._among_all_nodes(given)
         neighbours, carry, n_new = self._neighbours, self._carry, graph.n_nodes - len(self.nodes)
@@ -208,7 +208,7 @@ def _first_position(stack: Stack, start: Any) -> int:
     return position_on(clock, TemporalGraph([[np.nan]], times=[pd.Timestamp(start) if is_text else start]))
 
 
-def _one_step(covariates: Any) -> Any:
+def one_step_covariates(covariates: Any) -> Any:
     """One step's covariates, as a graph takes them."""
     if isinstance(covariates, Mapping | pd.DataFrame | pd.Series):
         return {name: np.asarray(values)[None] for name, values in covariates.items()}

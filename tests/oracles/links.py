@@ -1,6 +1,7 @@
 """The link model's rates as dense N x N matrices, written from docs/links.md, and graphs to try them on."""
 
 import numpy as np
+import pandas as pd
 
 import probgraph as pg
 
@@ -92,3 +93,13 @@ def dense_rates(model, graph, step, training):
 def all_pairs(n_nodes, directed):
     mask = ~np.eye(n_nodes, dtype=bool)
     return np.argwhere(mask if directed else np.triu(mask)).T
+
+
+def write_events(graph):
+    """A simulated graph as a user would have it: contacts.csv, with a step an hour, and people.csv."""
+    flat = graph.flat_edges.where(graph.flat_edges.pairs[0] < graph.flat_edges.pairs[1])
+    times = pd.Timestamp("2024-03-04 09:00") + pd.to_timedelta(60 * flat.steps + flat.pairs[0] % 60, "min")
+    ends = {"source": graph.nodes[flat.pairs[0]], "target": graph.nodes[flat.pairs[1]]}
+    pd.DataFrame({"time": times} | ends).to_csv("contacts.csv", index=False)
+    teams = graph.classes[graph.y[0, :, 0].astype(int)]
+    pd.DataFrame({"person": graph.nodes, "team": teams}).to_csv("people.csv", index=False)

@@ -27,13 +27,16 @@ def fit(
 
     check_outputs(data, None, out, (), plot)
     check_outputs(data, out, checkpoint, ())
-    model = fit_model(fitting, load_graphs(data, may_share=True), until, checkpoint=checkpoint)
+    graphs = load_graphs(data, may_share=True)
+    model = fit_model(fitting, graphs, until, checkpoint=checkpoint)
     if RANK != 0:
         return
     model.save(out)
     typer.echo(f"Wrote the model to {out}")
     if plot:
         panels = [partial(pg.plots.convergence, model)]
-        if len(model.transition_) > 1:  # layer 0 does not see the neighbours
+        if isinstance(model, pg.LinkHMM4G):
+            panels.append(partial(pg.plots.links_by_state, model, graphs[-1]))
+        elif len(model.transition_) > 1:  # layer 0 does not see the neighbours
             panels.append(partial(pg.plots.transitions, model))
         write_plot(plot, panels)
