@@ -78,18 +78,20 @@ def embedding(embeddings: Array, graph: TemporalGraph, labels: Any = None, figur
         )
     shown = np.sort(np.random.default_rng(0).permutation(graph.n_nodes)[:_MOST_POINTS])
     figure, points = canvas(figure, 8, 6), _in_two_dimensions(embeddings[shown])
+    x, y = points.T
     axes, size = figure.subplots(), np.clip(6000 / len(shown), 8, 60)
     if labels is None:
-        axes.scatter(*points.T, s=size, c=BLUE, linewidths=0)
+        axes.scatter(x, y, s=size, c=BLUE, linewidths=0)
     elif labels.dtype.kind == "f" and labels.nunique() > _MOST_CLASSES:
-        figure.colorbar(axes.scatter(*points.T, s=size, c=labels.iloc[shown], linewidths=0))
+        figure.colorbar(axes.scatter(x, y, s=size, c=labels.iloc[shown], linewidths=0))
     else:
         own = labels.iloc[shown]
         commonest = own.value_counts().index[:_MOST_CLASSES].sort_values(key=lambda names: names.astype(str))
         palette = colormaps["tab10" if len(commonest) <= 10 else "tab20"]
-        axes.scatter(*points[~own.isin(commonest)].T, s=size, c=_GREY, linewidths=0)
+        others = ~own.isin(commonest)
+        axes.scatter(x[others], y[others], s=size, c=_GREY, linewidths=0)
         marks = [
-            axes.scatter(*points[own == name].T, s=size, color=palette(n), linewidths=0)
+            axes.scatter(x[own == name], y[own == name], s=size, color=palette(n), linewidths=0)
             for n, name in enumerate(commonest)
         ]
         names = [as_text(f"{name:g}" if isinstance(name, float) else name) for name in commonest]
