@@ -124,7 +124,7 @@ def _read(
             is_filled = {place: np.asarray(chunk[place], "S1") != b"" for place in unused}
             if is_filled[width].any():
                 raise too_long(rows.name, chunk.index[is_filled[width].argmax()] + first_row)
-            part = chunk[list(numbers)].copy(deep=False)
+            part = chunk[list(numbers)].copy()  # which joins the columns into one block
             is_used = np.logical_or.reduce([part.notna().any(axis=1), *is_filled.values()])
             for place, column in texts.items():
                 part[place], is_blank = column.convert(chunk[place])

@@ -39,8 +39,8 @@ def _preference(table: Table, name: str) -> tuple[bool, int, bool, bool]:
     return may_be_values, names.rank(name, names.NODE), not all(table.cells[name]), not is_named_as_labels(name)
 
 
-def _combined(codes: list[Array]) -> Array:
-    """One number for each distinct combination."""
+def combined(codes: list[Array]) -> Array:
+    """One number, from 0, for each distinct combination of codes, which may be -1."""
     result = codes[0].astype(np.int64) + 1
     for more in codes[1:]:
         result = pd.factorize(result * (int(more.max()) + 2) + more + 1)[0]
@@ -55,7 +55,7 @@ def choose(table: Table, frame: pd.DataFrame, offered: list[str], time_codes: Ar
     codes = {name: columns.coded(frame[name])[0] for name in ranked}
 
     def count_repeats(chosen: list[str]) -> int:
-        return len(frame) - len(pd.unique(_combined([time_codes, *(codes[name] for name in chosen)])))
+        return len(frame) - len(pd.unique(combined([time_codes, *(codes[name] for name in chosen)])))
 
     fewest = count_repeats(ranked)
     # A few repeats are a fault to report. They must not turn a column of remarks into part of the labels.
@@ -81,7 +81,6 @@ def find(table: Table, frame: pd.DataFrame, offered: list[str], time_codes: Arra
 
     `n_values` is the number of columns with numbers, apart from those `offered`.
     """
-    time_codes = time_codes.astype(np.int64) + 1
     if len(frame) < 1.5 * np.count_nonzero(np.bincount(time_codes)):  # about one row for each time
         offered = [name for name in offered if _labels_lone_rows(table, frame[name], n_values)]
     chosen = choose(table, frame, offered, time_codes) if offered else []
@@ -112,7 +111,7 @@ def labels_of(frame: pd.DataFrame, chosen: list[str]) -> pd.Categorical:
     """Each row's node. Several columns give labels such as "Ash / young", less their empty cells."""
     if len(chosen) == 1:
         return columns.as_labels(frame[chosen[0]])
-    codes = _combined([columns.coded(frame[name])[0] for name in chosen])
+    codes = combined([columns.coded(frame[name])[0] for name in chosen])
     _, examples, codes = np.unique(codes, return_index=True, return_inverse=True)
     rows = frame[chosen].iloc[examples].to_numpy(object)
     joined = columns.as_labels(

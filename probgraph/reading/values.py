@@ -123,7 +123,9 @@ def _long(table: Table, frame: pd.DataFrame, clock: list[str], node: list[str], 
         features=roles["features"],
         covariates=covariates or None,
     )
-    return Values(graph, frame.index[~pd.Series(numbers).duplicated()][pd.unique(numbers).argsort()], False)
+    first_rows = np.full(len(nodes), len(frame))
+    np.minimum.at(first_rows, numbers, np.arange(len(frame)))
+    return Values(graph, frame.index[first_rows], False)
 
 
 def _times_across(table: Table) -> Values:
@@ -215,7 +217,9 @@ def read_values(table: Table, targets: Names) -> Values:
     offered = node or ([] if is_wide else series.candidates(table, marked))
     frame = table.load(offered, taken + numeric, clock)
     if offered and not node:
-        time_codes = series.labels_of(frame, clock).codes if len(clock) > 1 else columns.coded(frame[clock[0]])[0]
+        # As categories, the times need not be told apart a second time.
+        frame = frame.assign(**{name: pd.Categorical.from_codes(*columns.coded(frame[name])) for name in clock})
+        time_codes = series.combined([frame[name].cat.codes.to_numpy() for name in clock])
         node = series.find(table, frame, offered, time_codes, len(set(taken + numeric) - set(offered)))
     if not roles["features"]:
         roles["features"] = [name for name in numeric if name not in node and _are_values(table, name, bool(node))]

@@ -85,6 +85,11 @@ def test_notes_and_spaces(read, text):
     assert (graph.nodes.tolist(), graph.x[..., 0].tolist()) == (["Ash", "Birch"], [[1, 3], [2, 4]])
 
 
+def test_a_very_wide_table_gives_no_warning(read):
+    graph = read(pd.DataFrame(np.ones((2, 150)), pd.date_range("2024", periods=2, name="date")).to_csv())
+    assert (graph.x.shape, read.notes) == ((2, 150, 1), "")
+
+
 def test_rows_that_only_look_like_notes_are_kept(read):
     assert read("month,a\nJan 2024,1\nFeb 2024,\n").n_steps == 2
     assert read("name,2001,2002\nAsh,1,2\n% positive,3,4\nIsle of Man,,\n").n_nodes == 3
