@@ -14,6 +14,7 @@ import pytest
 import probgraph as pg
 from probgraph import cli
 from probgraph.datasets.outbreak import simulate_outbreak
+from tests.oracles.links import write_events
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
@@ -37,6 +38,7 @@ def test_examples_run_and_links_resolve(page, tmp_path, monkeypatch):
     monkeypatch.setattr(pg.neural.NeuralModel, "_by_name", dict(pg.neural.MODELS))
     pg.to_frame(graph.x[..., 0] ** 2, graph, "cases").to_csv("cases.csv", index=False)
     Path("borders.csv").write_text("from,to\n" + "".join(f"town-{a},town-{b}\n" for a, b in graph.edges.T))
+    write_events(pg.datasets.simulate_contacts(20, 24))
     names = {"__name__": "example"}
     for language, block in re.findall(r"```(python|sh)\n(.*?)```", text, re.DOTALL):
         if language == "python":

@@ -174,8 +174,8 @@ def links_by_state(model: "LinkHMM4G", graph: TemporalGraph, figure: Canvas | No
         edges += before[senders].T @ before[receivers]
         pairs += np.outer(before.sum(0), before.sum(0)) - before.T @ before
     partners = np.expm1(means[:, activity.features.isin(["partners", "partners out", "partners in"])]).sum(1)
-    order = means.sum(1).argsort()
-    shares = np.ma.masked_where(edges < 0.5, edges / pairs.clip(1))[order][:, order]
+    order = partners.argsort()
+    shares = np.ma.masked_where(edges < 0.5, 100 * edges / pairs.clip(1))[order][:, order]
     if not shares.count():
         raise ValueError("The graph has no edge after its first step, so there is nothing to draw.")
 
@@ -185,13 +185,11 @@ def links_by_state(model: "LinkHMM4G", graph: TemporalGraph, figure: Canvas | No
     if n_states <= _MOST_STATES_WRITTEN:
         for row, column in np.argwhere(~np.ma.getmaskarray(shares)):
             colour = "white" if scale(shares[row, column]) > 0.6 else INK
-            axes.text(
-                column, row, f"{100 * shares[row, column]:.2g}", color=colour, ha="center", va="center", fontsize=7
-            )
+            axes.text(column, row, f"{shares[row, column]:.2g}", color=colour, ha="center", va="center", fontsize=7)
     axes.set_xticks(range(n_states), names, fontsize=8, rotation=45, ha="right")
     axes.set_yticks(range(n_states), names, fontsize=8)
     ends = ("sender", "receiver") if model.directed_ else ("one end", "other end")
     axes.set(ylabel=f"{ends[0]}'s state (usual partners)", xlabel=f"{ends[1]}'s state (usual partners)")
     axes.set_title("Pairs that link at the next step, in percent", loc="left")
-    figure.colorbar(image, label="share of pairs")
+    figure.colorbar(image, label="percent of pairs")
     return figure

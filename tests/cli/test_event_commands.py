@@ -61,7 +61,7 @@ def test_options_that_do_not_apply_are_named(events):
 def test_the_pictures_show_the_models_numbers():
     model = pg.LinkHMM4G(1).fit(GRAPH)
     (share,) = pg.plots.links_by_state(model, GRAPH).axes[0].images[0].get_array().ravel()
-    assert share == pytest.approx((dense_weights(GRAPH)[1:] > 0).sum() / (19 * 30 * 29))
+    assert share == pytest.approx(100 * (dense_weights(GRAPH)[1:] > 0).sum() / (19 * 30 * 29))
     (line,) = pg.plots.step_scores(model.anomalies(GRAPH, "steps")).axes[0].lines
     assert_allclose(line.get_ydata(), model.score_samples(GRAPH))
     axes = pg.plots.embedding(model.transform(GRAPH, "mean"), GRAPH, ["$a$"] * 10 + ["_b"] * 20).axes[0]
