@@ -47,6 +47,10 @@ def _option_type(setting: Field[Any]) -> type | None:
     return next((plain for plain in (bool, int, float, str) if plain in _types(setting)), None)
 
 
+def _as_typed(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, tuple) else "" if value is None else str(value)
+
+
 def _annotation(setting: Field[Any], option_type: type) -> object:
     """The type of a setting's option, with its names and its help."""
     name, description = setting.name, setting.metadata["description"]
@@ -57,13 +61,14 @@ def _annotation(setting: Field[Any], option_type: type) -> object:
         names.append("--" + name.replace("_", "-"))
     if setting.metadata["choices"]:
         description += f" One of {', '.join(setting.metadata['choices'])}."
-    default = "" if setting.default is None else str(setting.default)
-    if isinstance(setting.default, tuple):
-        default = ",".join(map(str, setting.default))
+    shown = [_as_typed(setting.default)]
+    for kind, estimator in KINDS.items():
+        if name in estimator.fields and estimator.fields[name].default != setting.default:
+            shown.append(f"{_as_typed(estimator.fields[name].default)} for {kind}")
     option = typer.Option(
         *names,
         help=description,
-        show_default=default or False,
+        show_default="; ".join(shown) or False,
         metavar="N,N,..." if Sequence[float] in _types(setting) else None,
         rich_help_panel="Fitting" if _OWNERS[name] == "hmm4g" else f"Fitting with --kind {_OWNERS[name]}",
     )

@@ -12,6 +12,7 @@ from probgraph.data.graph import TemporalGraph
 
 # A weight enters by its logarithm, and within bounds, so that one huge payment does not drown all other edges.
 _WEAKEST, _STRONGEST = 0.25, 6.0
+_MOST_NODES_FOR_CIRCLES = 10_000  # they add little to the likelihood, and can triple the cost of a step
 
 
 class Step(NamedTuple):
@@ -63,10 +64,11 @@ def _directed_edges(graph: TemporalGraph, step: int) -> tuple[Array, Array]:
 
 @dataclass(frozen=True)
 class EdgeRules:
-    """How edges are read, as fixed at training time."""
+    """How edges are read, and which signals are made of them, as fixed at training time."""
 
     directed: bool
     typical_weight: float | None  # None if weights are ignored
+    has_circles: bool
 
     @classmethod
     def learn(cls, graphs: Sequence[TemporalGraph], directed: bool | None, use_weights: bool) -> "EdgeRules":
@@ -81,7 +83,8 @@ class EdgeRules:
         if not any(map(len, weights)):
             raise ValueError("No edge joins two different nodes that are present, so there is nothing to learn from.")
         typical = float(np.median(np.concatenate(weights), overwrite_input=True)) if use_weights else None
-        return cls(not is_symmetric if directed is None else bool(directed), typical)
+        has_circles = max(graph.n_nodes for graph in graphs) <= _MOST_NODES_FOR_CIRCLES
+        return cls(not is_symmetric if directed is None else bool(directed), typical, has_circles)
 
     def steps(self, graph: TemporalGraph) -> list[Step]:
         return [self._step(graph, step) for step in range(len(graph))]

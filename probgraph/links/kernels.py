@@ -270,24 +270,33 @@ def list_partners(
 
 @entry
 def list_circles(
-    ties: tuple[Array, Array, Array], wanted: Array, sums: Array, reached: Array, best: Array, out: tuple[Array, Array]
+    inner: tuple[Array, Array, Array],
+    ties: tuple[Array, Array, Array],
+    wanted: Array,
+    scratch: tuple[Array, Array, Array],
+    out: tuple[Array, Array],
 ) -> None:
-    """For each `wanted` node, list the others whose entries of G G beat the last of its `len(best)` largest.
+    """For each `wanted` node, list the others with the largest entries of `inner` times `ties`: those above a cutoff.
 
-    `sums` [N] is float64 zeros, before and after. `reached` and `best` are scratch, and `out` is offsets and columns.
+    The scratch arrays are [N] float64 zeros, before and after; room for all that one row reaches; and room for the
+    largest entries, of which the last is the cutoff. `out` is offsets and columns.
     """
-    (offsets, columns, values), (out_offsets, out_columns), size = ties, out, 0
+    (inner_offsets, inner_columns, inner_values), (offsets, columns, values) = inner, ties
+    (sums, reached, best), (out_offsets, out_columns), size = scratch, out, 0
     for node in range(len(wanted)):
         out_offsets[node], n_reached = size, 0
         if not wanted[node]:
             continue
-        for place in _entries(offsets, node):
-            for further in _entries(offsets, columns[place]):
+        for place in _entries(inner_offsets, min(node + 1, len(wanted) - 1)):
+            _prefetch(columns, offsets[inner_columns[place]])
+            _prefetch(values, offsets[inner_columns[place]])
+        for place in _entries(inner_offsets, node):
+            for further in _entries(offsets, inner_columns[place]):
                 other = np.uint32(columns[further])
                 if other != node:
                     reached[n_reached] = other
                     n_reached += sums[other] == 0
-                    sums[other] += np.float64(values[place]) * values[further]
+                    sums[other] += np.float64(inner_values[place]) * values[further]
         best[:] = 0
         for index in range(n_reached if n_reached >= len(best) else 0):
             # Rounded to float32, equal sums are equal in whatever order their terms came.

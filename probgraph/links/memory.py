@@ -107,15 +107,16 @@ class PairMemory:
         kernels.list_partners(*lists, scales, offsets, columns, values)
         return Sparse(offsets, columns[: offsets[-1]], values[: offsets[-1], None], n_nodes)
 
-    def circles(self, ties: Sparse) -> Sparse:
-        """One matrix, whose rows share 1 evenly among a node's closest partners of partners along the slowest `ties`.
+    def circles(self, inner: Sparse, ties: Sparse) -> Sparse:
+        """One matrix, whose rows share 1 evenly among the closest nodes that lie one of `ties` beyond a node's `inner`.
 
         Only a node that still has room for all its partners has a circle. Walks from the others reach far enough.
         """
         n_nodes, wanted = len(self.seen), self.cutoffs[-1] == 0
         offsets, columns = np.empty(n_nodes + 1, np.int64), np.empty(wanted.sum() * N_PARTNERS, np.int32)
         scratch = np.zeros(n_nodes), np.empty(N_PARTNERS**2 + 1, np.int32), np.empty(N_PARTNERS + 1, np.float32)
-        kernels.list_circles((ties.offsets, ties.columns, ties.values.ravel()), wanted, *scratch, (offsets, columns))
+        matrices = [(matrix.offsets, matrix.columns, matrix.values.ravel()) for matrix in (inner, ties)]
+        kernels.list_circles(*matrices, wanted, scratch, (offsets, columns))
         sizes = np.diff(offsets)
         return Sparse(offsets, columns[: offsets[-1]], 1 / sizes.astype(np.float32).repeat(sizes)[:, None], n_nodes)
 

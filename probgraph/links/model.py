@@ -18,6 +18,7 @@ from probgraph.links.events import EdgeRules, Step
 from probgraph.links.memory import PairMemory, with_rows
 from probgraph.links.positions import Anchors
 from probgraph.links.rates import Outlook, Rates
+from probgraph.links.signals import signals_from
 
 
 class Reading(NamedTuple):
@@ -83,7 +84,7 @@ class LinkModel:
 class Follower:
     """What the rates of the next step depend on."""
 
-    directed: bool
+    rules: EdgeRules
     memory: PairMemory
     states: Array  # [N, C] at the last step; zeros before a node's first
     first_states: Array  # [C]: what stands in for those zeros
@@ -92,11 +93,11 @@ class Follower:
     def empty(cls, n_nodes: int, runners: Sequence[ChunkedRunner], rules: EdgeRules) -> "Follower":
         # A newcomer is in its initial distribution, with no neighbour.
         first = np.concatenate([runner.stack.top.transition[-1, -1].numpy() for runner in runners]) / len(runners)
-        return cls(rules.directed, PairMemory.empty(n_nodes), np.zeros((n_nodes, len(first))), first)
+        return cls(rules, PairMemory.empty(n_nodes), np.zeros((n_nodes, len(first))), first)
 
     def outlook(self, present: Array) -> Outlook:
         states = np.where(self.memory.seen[:, None], self.states, self.first_states)
-        return Outlook.of(self.memory, states, present, self.directed)
+        return Outlook(signals_from(self.memory, present, self.rules), states * present[:, None], self.rules.directed)
 
     def advance(self, step: Step, states: Array) -> None:
         self.memory.advance(step)

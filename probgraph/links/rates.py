@@ -13,8 +13,7 @@ import numpy as np
 
 from probgraph._core.typing import Array
 from probgraph.links.events import Step
-from probgraph.links.memory import PairMemory
-from probgraph.links.signals import Signals, signals_from
+from probgraph.links.signals import Signals
 
 _BLOCK_VALUES = 1 << 16  # of pairs of states worked on at once, which stay in cache
 _BLOCK_PAIRS = 1 << 17
@@ -56,10 +55,6 @@ class Outlook:
     groups: Sequence[Signals]
     states: Array  # [N, C] float64: filtered at the step before; zeros for a node that will be absent
     directed: bool
-
-    @classmethod
-    def of(cls, memory: PairMemory, states: Array, present: Array, directed: bool) -> "Outlook":
-        return cls(signals_from(memory, present, directed), np.ascontiguousarray(states * present[:, None]), directed)
 
     @property
     def names(self) -> list[str]:

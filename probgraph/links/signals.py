@@ -8,6 +8,7 @@ import numpy as np
 from probgraph._core.typing import Array
 from probgraph.kernels.cpu.compiling import in_parallel, row_bounds
 from probgraph.links import kernels
+from probgraph.links.events import EdgeRules
 from probgraph.links.memory import AVERAGES, SQUARED, WALKED, PairMemory
 from probgraph.links.sparse import Sparse
 
@@ -158,32 +159,33 @@ def _products(memory: PairMemory, sent: Array, received: Array, n_nodes: int, di
     return Products(list(pairs), *(np.column_stack(side) for side in zip(*pairs.values(), strict=True)))
 
 
-def _walks(memory: PairMemory, directed: bool) -> list[Signals]:
+def _walks(memory: PairMemory, rules: EdgeRules) -> list[Signals]:
     """Walks ignore direction, but begin at nodes that send and end at those that receive."""
     degrees = (memory.sent + memory.received).clip(kernels.FORGOTTEN)
 
-    def along(name: str, ties: Sparse, average: int, ends: Array) -> Walks:
+    def along(name: str, ties: Sparse, average: int, ends: Array) -> Signals:
         sending = receiving = ends
-        if directed:
+        if rules.directed:
             sending, receiving = (
                 ends * side[:, average] / degrees[:, average] for side in (memory.sent, memory.received)
             )
         return Walks([f"{length} {name}" for length in (2, 3)], ties, sending, receiving)
 
     (fast, slow), (recent, lasting), ones = WALKED, map(memory.normalised_ties, range(2)), np.ones(len(degrees))
-    return [
-        # A walk through the last few steps counts for more between busy nodes. The others say only how close they are.
-        along("recent ties", recent, fast, degrees[:, fast] ** 0.5),
-        along("lasting ties", lasting, slow, ones),
-        along("circles", memory.circles(lasting), slow, ones),
-    ]
+    # A walk through the last few steps counts for more between busy nodes. The others say only how close they are.
+    walks = [along("recent ties", recent, fast, degrees[:, fast] ** 0.5), along("lasting ties", lasting, slow, ones)]
+    circles = lasting
+    for name in ("circles", "wider circles") if rules.has_circles else ():
+        circles = memory.circles(circles, lasting)
+        walks.append(along(name, circles, slow, ones))
+    return walks
 
 
-def signals_from(memory: PairMemory, present: Array, directed: bool) -> list[Signals]:
+def signals_from(memory: PairMemory, present: Array, rules: EdgeRules) -> list[Signals]:
     """All signals for the next step. Who is `present` [N] then matters only before anyone has been seen."""
-    sent, received = memory.sent, memory.received
+    sent, received, directed = memory.sent, memory.received, rules.directed
     if not directed:
         sent = received = sent + received
     n_nodes = int(memory.seen.sum()) or int(present.sum()) or 1
     products = _products(memory, sent, received, n_nodes, directed)
-    return [*_remembered(memory, directed), products, *_walks(memory, directed)]
+    return [*_remembered(memory, directed), products, *_walks(memory, rules)]

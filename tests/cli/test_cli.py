@@ -187,7 +187,8 @@ def test_every_setting_is_an_option_that_shows_the_estimators_default(kind):
     for name, default in getattr(pg, KINDS[kind].estimator)().get_params().items():
         assert options[name].default is None
         shown = ",".join(map(str, default)) if isinstance(default, tuple) else "" if default is None else str(default)
-        assert options[name].show_default == (shown or False)
+        usual, *others = (options[name].show_default or "").split("; ")
+        assert shown == usual or f"{shown} for {kind}" in others or name == "directed"  # that one is for reading
 
 
 def test_help_lists_the_choices_and_defaults_of_the_library():

@@ -68,13 +68,16 @@ def dense_signals(graph, step, directed, typical):
             f"busy receiver {decay}": np.outer(anyone, received),
         }
 
-    for name, decay, power in (("recent ties", 0.3, 0.5), ("lasting ties", 0.98, 0), ("circles", 0.98, 0)):
+    walks = {}
+    for name, decay in (("recent ties", 0.3), ("lasting ties", 0.98)):
         both = average(decay) + average(decay).T
-        degree = both.sum(1).clip(1e-5)
-        ties = strongest(both) / np.sqrt(np.outer(degree, degree))
-        if name == "circles":
-            circles = (strongest(ties @ ties * ~np.eye(n_nodes, dtype=bool)) > 0) * ((both > 0).sum(1) <= 16)[:, None]
-            ties = circles / circles.sum(1, keepdims=True).clip(1)
+        walks[name] = strongest(both) / np.sqrt(np.outer(*[both.sum(1).clip(1e-5)] * 2))
+    for name, inner in (("circles", "lasting ties"), ("wider circles", "circles")):
+        closest = strongest(walks[inner] @ walks["lasting ties"] * ~np.eye(n_nodes, dtype=bool)) > 0
+        walks[name] = closest * ((both > 0).sum(1) <= 16)[:, None] / closest.sum(1, keepdims=True).clip(1)
+    for name, ties in walks.items():
+        decay, power = (0.3, 0.5) if name == "recent ties" else (0.98, 0)
+        degree = (average(decay) + average(decay).T).sum(1).clip(1e-5)
         ends = np.outer(*(degree**power * (side / degree if directed else 1) for side in degrees(decay)))
         signals |= {f"2 {name}": ends * (ties @ ties.T), f"3 {name}": ends * (ties @ ties @ ties.T)}
     return signals
