@@ -15,8 +15,6 @@ from probgraph.kernels.cpu.compiling import entry
 from probgraph.kernels.cpu.simd import INT32, address, read, splat, write
 
 FORGOTTEN = np.float32(1e-5)  # an average below this becomes 0, which bounds how long a pair is kept
-
-
 N_PARTNERS = 16  # that a walk can go on to from each node; its cost grows with the square of this
 _AHEAD = 16  # entries, by which a product asks for its rows early
 _VECTOR = 8  # values that `_add_vector` takes at once: the default number of states

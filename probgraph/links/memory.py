@@ -76,10 +76,8 @@ class PairMemory:
         )
 
     def __post_init__(self) -> None:
-        self._spare = (
-            self.columns[:0].copy(),
-            self.values[:0].copy(),
-        )  # the next step is written here: fresh memory is slow
+        # The next step is written here, since fresh memory is slow.
+        self._spare = self.columns[:0].copy(), self.values[:0].copy()
 
     @property
     def pairs(self) -> Sparse:
@@ -165,6 +163,16 @@ class PairMemory:
         )
         self.partners = with_rows(self.partners, n_nodes, -1, axis=1)
         self.ties, self.cutoffs = (with_rows(rows, n_nodes, axis=1) for rows in (self.ties, self.cutoffs))
+
+    def is_sound(self) -> bool:
+        """Whether every index is in range, which the kernels take on trust."""
+        n_nodes, offsets = len(self.seen), self.offsets
+        is_ordered = offsets[0] == 0 and (np.diff(offsets) >= 0).all()
+        is_within = all((nodes >= -1).all() and (nodes < n_nodes).all() for nodes in (self.columns, self.partners))
+        is_filled = (
+            (self.columns >= 0).all() and (self.partners[self.ties > 0] >= 0).all() and (self.cutoffs >= 0).all()
+        )
+        return bool(is_ordered and is_within and is_filled and offsets[-1] == len(self.columns) == len(self.values))
 
     def trimmed(self) -> "PairMemory":
         """Without the spare room, for saving. It shares this one's arrays."""

@@ -51,7 +51,15 @@ def state_tensors(prefix: str, state: Any) -> Tensors:
     return {prefix + item.name: torch.tensor(getattr(state, item.name)) for item in fields(state)}
 
 
-def rebuild_state(kind: type[State], prefix: str, tensors: Tensors) -> State:
-    """The inverse of `state_tensors`."""
-    values = take_prefixed(prefix, tensors)
-    return kind(**{name: value.numpy() if value.ndim else value.item() for name, value in values.items()})
+def rebuild_state(empty: State, prefix: str, tensors: Tensors) -> State:
+    """The inverse of `state_tensors`. Each array must be shaped as in `empty`, but for an axis that is empty there."""
+    values = {}
+    for name, like in take_prefixed(prefix, state_tensors(prefix, empty)).items():
+        value = tensors[prefix + name]
+        fits = value.ndim == like.ndim and all(
+            size in (0, own) for size, own in zip(like.shape, value.shape, strict=True)
+        )
+        if not fits or value.dtype != like.dtype:
+            raise ValueError(f"The saved {prefix}{name}, of shape {list(value.shape)}, does not fit this stream.")
+        values[name] = value.numpy() if value.ndim else value.item()
+    return type(empty)(**values)

@@ -134,9 +134,8 @@ class Walks(Signals):
 
 
 def _remembered(memory: PairMemory, directed: bool) -> list[Signals]:
-    names = [f"pair {average.decay:g}" for average in AVERAGES] + [
-        f"pair {AVERAGES[n].decay:g} squared" for n in SQUARED
-    ]
+    names = [f"pair {average.decay:g}" for average in AVERAGES]
+    names += [f"{names[average]} squared" for average in SQUARED]
     replies = [Remembered([f"reversed {name}" for name in names], memory.pairs.T)] if directed else []
     return [Remembered(names, memory.pairs), *replies]
 
@@ -171,7 +170,8 @@ def _walks(memory: PairMemory, rules: EdgeRules) -> list[Signals]:
             )
         return Walks([f"{length} {name}" for length in (2, 3)], ties, sending, receiving)
 
-    (fast, slow), (recent, lasting), ones = WALKED, map(memory.normalised_ties, range(2)), np.ones(len(degrees))
+    (fast, slow), ones = WALKED, np.ones(len(degrees))
+    recent, lasting = memory.normalised_ties(0), memory.normalised_ties(1)
     # A walk through the last few steps counts for more between busy nodes. The others say only how close they are.
     walks = [along("recent ties", recent, fast, degrees[:, fast] ** 0.5), along("lasting ties", lasting, slow, ones)]
     circles = lasting

@@ -19,7 +19,6 @@ from probgraph.inference.embedding import EmbeddingSpec
 from probgraph.io.format import Saved, write_saved
 from probgraph.links.activity import Activity
 from probgraph.links.events import Step, key_pairs
-from probgraph.links.memory import PairMemory
 from probgraph.links.model import Follower, LinkModel, joined_states
 from probgraph.links.partners import pair_probabilities
 from probgraph.links.positions import MovingPositions
@@ -194,14 +193,15 @@ class LinkStream:
         streams = [Stream._from_saved(part, device, emission) for part in saved_stacks(saved)]
         runners = [ChunkedRunner.within(None, stream._stack, stream._neighbours.device) for stream in streams]
         model, nodes = rebuild_links(saved, runners), streams[0].nodes
-        follower = Follower.empty(0, runners, model.rules)
-        follower.memory = rebuild_state(PairMemory, "memory.", saved.tensors)
+        follower, tensors = Follower.empty(len(nodes), runners, model.rules), saved.tensors
+        follower.memory = rebuild_state(follower.memory, "memory.", tensors)
+        if len(follower.memory.seen) != len(nodes) or not follower.memory.is_sound():
+            raise ValueError("The saved memory of pairs does not fit this stream's nodes.")
         if len(nodes):
             follower.states = joined_states([stream._filtered() for stream in streams])
-        activity = rebuild_state(Activity, "activity.", saved.tensors)
-        return cls(
-            model, streams, follower, activity, rebuild_state(MovingPositions, "positions.", saved.tensors), nodes
-        )
+        activity = rebuild_state(Activity.empty(len(nodes), model.rules.directed), "activity.", tensors)
+        positions = rebuild_state(MovingPositions.at(model.anchors.of(nodes)), "positions.", tensors)
+        return cls(model, streams, follower, activity, positions, nodes)
 
 
 def _update(stream: Stream, graph: TemporalGraph) -> Update:

@@ -9,8 +9,10 @@ from sklearn.base import clone
 from sklearn.cluster import KMeans
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import adjusted_rand_score
+from torch import Tensor
 
 import probgraph as pg
+from probgraph.io.format import read_saved, write_saved
 from tests.oracles.links import all_pairs, dense_weights, random_events
 
 
@@ -188,3 +190,19 @@ def test_bad_requests_are_named():
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("memory.columns", lambda value: value + 6),
+        ("memory.ties", lambda value: value[:, :2]),
+        ("positions.pulls", Tensor.double),
+    ],
+)
+def test_a_saved_stream_that_does_not_fit_never_reaches_a_kernel(name, change, tmp_path):
+    pg.LinkHMM4G(2).fit(random_events()).stream(random_events()).save(tmp_path / "stream")
+    saved = read_saved(tmp_path / "stream")
+    write_saved(tmp_path / "stream", saved._replace(tensors=saved.tensors | {name: change(saved.tensors[name])}))
+    with pytest.raises(ValueError, match="does not fit"):
+        pg.load(tmp_path / "stream")
