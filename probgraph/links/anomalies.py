@@ -1,8 +1,8 @@
 """Unusual edges, nodes and steps.
 
-An edge is unusual if few of the edges that the model expects at its step are as unlikely. The edges of a node or a step
-are unusual if there are too many or too few, or if together they are too unlikely. A step is also unusual if its
-nodes pair up more randomly than they do at other steps, as when edges are rewired.
+An edge is unusual if few of the edges that the model expects at its step are as unlikely, unless its ends share
+company then. The edges of a node or a step are unusual if there are too many or too few, or if together they are too
+unlikely. A step is also unusual if its nodes pair up more randomly than at other steps, as when edges are rewired.
 """
 
 from typing import Any
@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from scipy import special
+from scipy.sparse import csr_array
 
 from probgraph._core.memory import require_memory
 from probgraph._core.typing import Array
+from probgraph.links import kernels
 from probgraph.links.calibration import Calibration
 from probgraph.links.events import Step
 from probgraph.links.model import LinkModel, Reading
@@ -25,6 +27,7 @@ _SAME_RATE = 1e-9  # rates closer than this share differ by rounding only
 # edges share, the busiest nodes and steps would take all the alarms.
 _SHARED_VOLUME_VARIANCE = 0.03
 _SHARED_PATTERN_VARIANCE = 0.05
+_USUAL = 0.05  # the tail above which an edge can be company
 
 
 def _edge_tails(rates: Rates, step: Step, own: Array, total: float, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -44,6 +47,18 @@ def _edge_tails(rates: Rates, step: Step, own: Array, total: float, rng: np.rand
     below, up_to = (running[drawn.searchsorted(own * (1 + side * _SAME_RATE))] for side in (-1, 1))
     # The edge itself is among those that are at most as likely, whether it was drawn or not.
     return below / running[-1], np.minimum(1, np.maximum(up_to, below + edge_probability(own)) / running[-1])
+
+
+def _edge_surprises(step: Step, tails: Array) -> Array:
+    """[E], from the model's `tails`. Strangers who are both with a third node are far less surprising.
+
+    Only usual edges count as company, so that a ring of strangers cannot vouch for itself.
+    """
+    usual, n_nodes, n_shared = tails > _USUAL, len(step.present), np.zeros(len(tails))
+    one_way = csr_array((np.ones(usual.sum()), (step.senders[usual], step.receivers[usual])), (n_nodes, n_nodes))
+    company = (one_way + one_way.T).tocsr().sorted_indices()
+    kernels.count_shared(company.indptr, company.indices, step.senders, step.receivers, n_shared)
+    return np.log1p(1 / (tails * (1 + n_shared) ** 2))
 
 
 def _least(tails: Array, others: Array) -> Array:
@@ -105,7 +120,8 @@ def _edge_terms(own: Array, below: Array, up_to: Array) -> Array:
 
 def anomaly_table(model: LinkModel, reading: Reading, of: str) -> pd.DataFrame:
     """The table that `LinkHMM4G.anomalies` describes."""
-    graph, groups, pairing, parts = reading.graph, _Groups(), _Pairing(), []
+    graph, parts = reading.graph, []
+    edges, groups, pairing = Calibration(), _Groups(), _Pairing()
     if of == "nodes":
         require_memory(128 * graph.present.size, "This table", "Pass a slice of the graph.")
     for number, (rates, step) in enumerate(model.rates_by_step(reading)):
@@ -113,7 +129,8 @@ def anomaly_table(model: LinkModel, reading: Reading, of: str) -> pd.DataFrame:
         below, up_to = _edge_tails(rates, step, own, total, rng)
         if of == "edges":
             columns = {"source": step.senders, "target": step.receivers, "probability": edge_probability(own)}
-            columns |= {"surprise": -np.log(columns["probability"]), "tail_probability": up_to}
+            columns["surprise"] = -np.log(columns["probability"])
+            columns["tail_probability"] = edges.advance(_edge_surprises(step, up_to))
         elif of == "nodes":
             sums = np.array([np.add(*step.per_node(term)) for term in _edge_terms(own, below, up_to)], float)
             nodes = np.flatnonzero(step.present)

@@ -106,6 +106,19 @@ def look_up(offsets: Array, columns: Array, values: Array, rows: Array, wanted: 
                 out[pair, matrix] = values[low, matrix]
 
 
+@entry
+def count_shared(offsets: Array, columns: Array, senders: Array, receivers: Array, out: Array) -> None:
+    """Add to `out` [P] how many columns each pair's two sorted rows share. A hub's row is only ever searched."""
+    for pair in range(len(senders)):
+        shorter = columns[offsets[senders[pair]] : offsets[senders[pair] + 1]]
+        longer = columns[offsets[receivers[pair]] : offsets[receivers[pair] + 1]]
+        if len(shorter) > len(longer):
+            shorter, longer = longer, shorter
+        for column in shorter:
+            place = np.searchsorted(longer, column)
+            out[pair] += place < len(longer) and longer[place] == column
+
+
 @numba.njit(inline="always")
 def _may_meet(columns: Array, start: int, marks: Array) -> bool:
     """False only if the row that begins at `start` has no marked column, which is so for most walks.

@@ -251,9 +251,9 @@ class LinkHMM4G(LinkEstimator):
     def anomalies(self, graphs: Graphs, of: str = "edges") -> pd.DataFrame | list[pd.DataFrame]:
         """Say how unusual each edge, node or step is, given the steps before it.
 
-        An edge's tail probability is the share of the expected edges that are at most as likely. That of a node or a
-        step tests the number of its edges and how likely they are, and is calibrated on the graph's earlier steps. On
-        usual data, a share of at most about p of the rows falls below p. For unusual values, ask `values_model_`.
+        An edge is tested on how unlikely it is and whether its ends share company; a node or a step, on the number of
+        its edges and how likely they are. Each test is calibrated on the graph's earlier steps, and sharpens as they
+        pass. On usual data, at most about a share p of the rows fall below p. For unusual values, ask `values_model_`.
 
         Parameters
         ----------

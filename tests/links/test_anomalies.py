@@ -8,6 +8,7 @@ from scipy import stats
 import probgraph as pg
 from probgraph.links import anomalies
 from probgraph.links.calibration import Calibration
+from probgraph.links.events import Step
 from tests.oracles.links import all_pairs, random_events
 
 GRAPH = pg.datasets.simulate_contacts(60, 70)
@@ -19,8 +20,10 @@ def model():
 
 
 @pytest.mark.parametrize("directed", [True, False])
-def test_an_edges_tail_is_the_share_of_expected_edges_that_are_as_unlikely(directed, monkeypatch):
+def test_an_edge_is_judged_by_the_share_of_expected_edges_that_are_as_unlikely(directed, monkeypatch):
     monkeypatch.setattr(anomalies, "_DRAWS", 30_000)
+    seen = []
+    monkeypatch.setattr(anomalies, "_edge_surprises", lambda step, tails: seen.append(tails) or tails)
     graph = random_events(4, 12, directed=directed)
     model = pg.LinkHMM4G(2).fit(graph)
     chances, table = (
@@ -29,7 +32,14 @@ def test_an_edges_tail_is_the_share_of_expected_edges_that_are_as_unlikely(direc
     )
     assert_allclose(table["probability"], model.edge_probability(graph[:3], table[["source", "target"]].T))
     exact = [chances[chances <= own * (1 + 1e-9)].sum() / chances.sum() for own in table["probability"]]
-    assert_allclose(table["tail_probability"], exact, rtol=0.06)
+    assert_allclose(seen[-1], exact, rtol=0.06)
+
+
+def test_company_excuses_strangers_only_through_usual_edges():
+    senders, receivers = np.array([[0, 0, 0, 1, 1, 4, 4, 5], [1, 2, 3, 2, 3, 5, 6, 6]], np.int32)
+    step = Step(senders, receivers, np.ones(8, np.float32), np.ones(7, bool))
+    surprises = anomalies._edge_surprises(step, np.array([0.01, 0.5, 0.5, 0.5, 0.5, 0.01, 0.01, 0.01]))
+    assert_allclose(np.expm1(surprises), [100 / 9, 2, 2, 2, 2, 100, 100, 100])
 
 
 @pytest.mark.parametrize("scale", [1, 30])
