@@ -122,7 +122,7 @@ def flusight() -> None:
     published, final = tables.flusight()
     quantiles, truth = [], []
     for graph in published:
-        forecast = pg.AutoHMM4G(verbose=False).fit(graph).forecast(graph, 4, n_samples=1000)
+        forecast = pg.AutoHMM4G(verbose=False).fit(graph).forecast(graph, 4)
         quantiles.append(forecast.quantile(HUB_LEVELS)[..., 0])
         steps = final.times.get_indexer(forecast.times)
         truth.append(np.where(steps[:, None] >= 0, final.select_nodes(graph.nodes).x[steps, :, 0], np.nan))

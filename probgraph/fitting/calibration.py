@@ -72,13 +72,13 @@ def tamed(values: Array) -> tuple[Array, Array, Array]:
 
 
 def _sums(values: Array) -> Array:
-    """[n, F, 7]: the count of values and of changes; and sums that, over those, give what is usual."""
+    """[n, F, 9]: the counts of values, of changes and of graphs; and sums that, over those, give what is usual."""
     values, low, high = tamed(values)
     changes, count = np.abs(np.diff(values, axis=0)), (~np.isnan(values)).sum(0)
     centre = np.nansum(values, 0) / count.clip(1)
     spread = np.sqrt(np.nansum(np.square(values - centre), 0) / count.clip(1))
-    sums = count * centre, count * spread, np.nansum(changes, 0), count * low, count * high
-    return np.nan_to_num(np.stack([count, (~np.isnan(changes)).sum(0), *sums], 2))
+    sums = count * centre, count * spread, np.nansum(changes, 0), count * low, count * high, count * centre**2
+    return np.nan_to_num(np.stack([count, (~np.isnan(changes)).sum(0), count > 0, *sums], 2))
 
 
 def _by_label(rows: Array, groups: Array) -> Array:
@@ -88,10 +88,15 @@ def _by_label(rows: Array, groups: Array) -> Array:
 
 
 def _usual(sums: Array) -> Array:
-    """[N + 1, F, 6] for the kernel. The last row is for new nodes, and for those with too few values."""
-    counts, n_changes = sums[..., 0], sums[..., 1]
-    usual = np.concatenate([sums[..., 2:] / counts.clip(1)[..., None], np.ones_like(sums[..., :1])], 2)
-    usual[..., kernel.STEP] = np.where(n_changes > 0, sums[..., 4] / n_changes.clip(1), usual[..., kernel.SPREAD])
+    """[N + 1, F, 7] for the kernel. The last row is for new nodes, and for those with too few values."""
+    counts, n_changes, n_graphs = np.moveaxis(sums[..., :3], 2, 0)
+    means = sums[..., 3:] / counts.clip(1)[..., None]
+    between_graphs = means[..., -1] - means[..., kernel.CENTRE] ** 2
+    is_steady = (n_graphs >= 3) & (between_graphs < 2 * means[..., kernel.SPREAD] ** 2)
+    usual = np.dstack([means[..., :-1], np.ones_like(counts), is_steady])
+    usual[..., kernel.STEP] = np.where(
+        n_changes > 0, sums[..., 3 + kernel.STEP] / n_changes.clip(1), usual[..., kernel.SPREAD]
+    )
     low, centre, high = _quantiles(np.where(counts > 0, usual[..., kernel.CENTRE], np.nan), [0.16, 0.5, 0.84])
     sizes = usual[..., [kernel.SPREAD, kernel.STEP]]
     is_size = sizes > 1e-11 * np.abs(usual[..., :1])
@@ -101,7 +106,7 @@ def _usual(sums: Array) -> Array:
     spread, step = np.where(np.isnan(typical), fallback[:, None], typical).T
     usual[..., [kernel.SPREAD, kernel.STEP]] = np.where(is_size, sizes, 0.01 * np.stack([spread, step], 1))
     spread = np.hypot(spread, (high - low) / 2)
-    new = np.stack([centre, spread, step, centre - 2 * spread, centre + 2 * spread, 0 * centre], 1)
+    new = np.stack([centre, spread, step, centre - 2 * spread, centre + 2 * spread, 0 * centre, 0 * centre], 1)
     return np.concatenate([np.where(counts[..., None] >= 5, usual, new), new[None]])
 
 
@@ -120,9 +125,28 @@ def _sizes(attributes: Array, usual: Array) -> Array:
 
 def _evidence(tracker: Tracker, block: Block, usual: Array) -> Array:
     """[n, F, K + 1, K + 1]"""
+    usual = usual[tracker.nodes.get_indexer(storable(block.graph.nodes))]
     values = (tamed(_rooted(tracker, block))[0] - usual[..., kernel.CENTRE]) / usual[..., kernel.SPREAD]
     waves = tracker.calendar.waves(block.position + np.arange(len(values)))
     return np.stack([evidence(series, waves, block.covariates) for series in values.transpose(2, 0, 1)], 1)
+
+
+def _input_sums(tracker: Tracker, block: Block) -> Array:
+    """[n, F, K + 1]: over each series' values, the sums of the waves and the covariates, and then the count."""
+    seen = 1.0 - np.isnan(block.x)
+    parts = [np.tensordot(seen, tracker.calendar.waves(block.position + np.arange(len(seen))), (0, 0))]
+    if block.covariates is not None:
+        parts.append(np.einsum("tnf,tnk->nfk", seen, block.covariates))
+    return np.dstack([*parts, seen.sum(0)])
+
+
+def _effects(tracker: Tracker, blocks: Blocks, usual: Array, groups: Array, ranks: ProcessGroup) -> Array:
+    """[N + 1, F, K + 1]. `groups` numbers the label of each series, through all blocks and ranks."""
+    moments = _by_label(_gathered((_evidence(tracker, block, usual) for block in blocks()), ranks), groups)
+    slopes = np.stack([shrunk_effects(own) for own in moments.swapaxes(0, 1)], 1) * usual[..., kernel.SPREAD, None]
+    sums = _by_label(_gathered((_input_sums(tracker, block) for block in blocks()), ranks), groups)
+    sums = np.concatenate([sums, sums.sum(0, keepdims=True)])
+    return np.dstack([slopes, -(slopes * sums[..., :-1]).sum(2) / sums[..., -1].clip(1)])
 
 
 def _rooted(tracker: Tracker, block: Block) -> Array:
@@ -134,7 +158,7 @@ class _Sample(NamedTuple):
 
     values: Array  # [T, n, F]
     effects: Array  # [F, T + 1, n]
-    usual: Array  # [n, F, 6]
+    usual: Array  # [n, F, 7]
     steps: Array  # [T + 1, 1]: positions in the seasons
 
 
@@ -226,9 +250,8 @@ def learn_tracker(tracker: Tracker, blocks: Blocks, graphs: list[TemporalGraph],
     groups, nodes = pd.Index([label for part in ranks.all_gather_object(own_labels) for label in part]).factorize()
     usual = _usual(_by_label(_gathered((_sums(_rooted(tracker, block)) for block in blocks()), ranks), groups))
 
-    parts = (_evidence(tracker, block, usual[nodes.get_indexer(storable(block.graph.nodes))]) for block in blocks())
-    moments = _by_label(_gathered(parts, ranks), groups)
-    effects = np.stack([shrunk_effects(own) for own in moments.swapaxes(0, 1)], 1) * usual[..., kernel.SPREAD, None]
+    tracker = replace(tracker, nodes=pd.Index(nodes))
+    effects = _effects(tracker, blocks, usual, groups, ranks)
 
     n_features = usual.shape[1]
     slopes = np.zeros((n_features, 1 + tracker.lags + len(tracker.decays)))
@@ -243,12 +266,7 @@ def learn_tracker(tracker: Tracker, blocks: Blocks, graphs: list[TemporalGraph],
             np.unique(groups, return_index=True)[1]
         ]
         fitted["sizes"] = np.stack([_sizes(attributes, own) for own in usual[:-1].swapaxes(0, 1)])
-    tracker = replace(
-        tracker,
-        nodes=pd.Index(nodes),
-        attributes=names,
-        fitted={name: torch.tensor(rows) for name, rows in fitted.items()},
-    )
+    tracker = replace(tracker, attributes=names, fitted={name: torch.tensor(rows) for name, rows in fitted.items()})
     samples = _samples(tracker, blocks, graphs)
     for feature in range(n_features):
         _tune(tracker, feature, samples, ranks)

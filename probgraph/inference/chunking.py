@@ -73,27 +73,26 @@ class ChunkedRunner:
         return stack.batch([stack.prepare(graph, self.device) for graph in graphs])
 
     def runs(
-        self, graph: TemporalGraph, compute: Computation[Result], upcoming: Array | None = None
+        self, graph: TemporalGraph, compute: Computation[Result], upcoming: Array | None = None, carry: Carry = NO_PAST
     ) -> Iterator[tuple[int, Result]]:
         """Each run's first step, and its result. `upcoming` [N, K] holds the covariates of the step after the last."""
         length = len(graph) if fits([graph], self.room) else max(1, self.room // _RUN_SHARE // _nodes_held(graph))
-        carry, lasting = NO_PAST, None
+        lasting, covariates = None, self.stack.preprocessor.covariates
         for start in range(0, len(graph), length):
-            following, covariates = (
-                graph[start + length :][:1] if start + length < len(graph) else None,
-                self.stack.preprocessor.covariates,
-            )
-            after = covariates.of(following)[0] if covariates and following else upcoming
-            prepared = self.stack.prepare(graph[start : start + length], self.device, after)
+            stop = start + length
+            after = covariates.of(graph[stop : stop + 1])[0] if covariates and stop < len(graph) else upcoming
+            prepared = self.stack.prepare(graph[start:stop], self.device, after)
             if graph.flat_edges.offsets is None:  # sort the edges once
                 lasting = lasting or prepared.neighbours
                 prepared = prepared._replace(neighbours=lasting)
             result, carry = compute(self.stack.batch([prepared], carry))
             yield start, result
 
-    def last(self, graph: TemporalGraph, compute: Computation[Result], upcoming: Array | None = None) -> Result:
+    def last(
+        self, graph: TemporalGraph, compute: Computation[Result], upcoming: Array | None = None, carry: Carry = NO_PAST
+    ) -> Result:
         """The result of the last run."""
-        return deque(self.runs(graph, compute, upcoming), maxlen=1)[0][1]
+        return deque(self.runs(graph, compute, upcoming, carry), maxlen=1)[0][1]
 
     def over_time(self, graphs: Sequence[TemporalGraph], compute: Computation[list[Tensor]]) -> list[Tensor]:
         """Each graph's rows [T, ...], put together."""

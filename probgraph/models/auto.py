@@ -21,9 +21,9 @@ _FINAL_ITERATIONS = 25
 
 @dataclass(eq=False, repr=False)
 class AutoHMM4G(BaseHMM4G, AutoSettings):
-    """An HMM4G that chooses its states, depth, lags, season, scaling and emission, then refits on all the data.
+    """An HMM4G that chooses its emission, root, seasons, lags and depth, then refits on all the data.
 
-    Settings are compared by the CRPS of one-step forecasts of the tail of the training data, because a density
+    Settings are compared by the CRPS of forecasts of the tail of the training data, because a density
     cannot be compared with a probability mass, and a narrow state wins any contest of likelihoods on repeated values.
 
     It has the methods of `HMM4G`.
@@ -31,10 +31,12 @@ class AutoHMM4G(BaseHMM4G, AutoSettings):
     Parameters
     ----------
     season : float or list of float, optional
-        Periods in steps that the model must use. None looks for one.
+        Periods in steps that the model must use. None takes them from dates and the periodogram.
     validation : float
         The share of the values held out: the last graphs of a long enough list, else the last steps.
-    embedding, use_weights, memory, dtype, device, max_gigabytes, random_state, verbose : optional
+    lookahead : int
+        Settings are compared by forecasts of up to this many steps.
+    nonnegative, embedding, use_weights, memory, dtype, device, max_gigabytes, random_state, verbose : optional
         As for `HMM4G`.
 
     Attributes

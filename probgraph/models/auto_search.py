@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 
 from probgraph._core.progress import Report
@@ -19,14 +20,15 @@ from probgraph.preprocessing.seasonality import calendar_seasons, strongest_peri
 from probgraph.tasks.backtesting import backtest_paths
 
 Settings = dict[str, Any]
-_FIRST_TRIAL = {"n_states": 6, "n_layers": 1, "lags": 8, "shrinkage": 150}
+_FIRST_TRIAL = {"n_states": 6, "n_layers": 1, "lags": 8, "shrinkage": 400}
 _SEARCH_ITERATIONS = 10
 _SEARCH_VALUES = 100_000  # the search reads only the latest steps of larger data, and then only some nodes,
 _FEWEST_STEPS, _FEWEST_CYCLES, _FEWEST_NODES = 100, 4, 50  # but at least these
 _PERIODOGRAM_STEPS = 10_000
 _ORIGINS, _PATHS = 24, 16
-_EVIDENCE = 1.5  # standard errors by which a change must lower the loss,
+_EVIDENCE = 1.0  # standard errors by which a change must lower the loss,
 _PRICE = 0.005  # and the least share of it
+_ODD_CYCLES = 8  # that dated values must show of a cycle that is not the calendar's
 _SURE_CYCLES = 3  # with fewer, a season must earn its place
 
 
@@ -151,7 +153,8 @@ def likely_seasons(graphs: list[TemporalGraph]) -> list[float]:
         abs(season / found - max(1, round(season / found))) < 0.1 * season / found for season in seasons
     ):
         return seasons
-    return [*seasons, found]
+    is_dated = isinstance(longest.times, pd.DatetimeIndex | pd.PeriodIndex)
+    return seasons if is_dated and len(longest) < _ODD_CYCLES * found else [*seasons, found]
 
 
 def try_settings(search: SettingsSearch, graphs: list[TemporalGraph], seasons: Sequence[float], is_given: bool) -> None:
@@ -166,7 +169,8 @@ def try_settings(search: SettingsSearch, graphs: list[TemporalGraph], seasons: S
         search.consider([{"root": 3}])
     if seasons and not is_given:
         search.consider({"season": as_setting(some)} for some in (seasons, seasons[:-1]))
-    search.consider([{"lags": 2}])
+    if not is_whole:  # counts cost several times as much a state
+        search.consider([{"n_states": 12, "shrinkage": 40}])
     if any(graph.flat_edges.pairs.size for graph in graphs):
         search.consider([{"n_layers": 2}])
     if (

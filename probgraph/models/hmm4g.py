@@ -64,8 +64,8 @@ class HMM4G(BaseHMM4G, HMM4GSettings):
         Most EM iterations per layer.
     tol : float
         A layer stops when its objective per observed node-step gains less than this. 0 never stops early.
-    emission : {"gaussian", "full_gaussian", "poisson", "bernoulli", "categorical"} or Emission
-        The distribution of a node's values given its state.
+    emission : {"gaussian", "full_gaussian", "counts", "poisson", "bernoulli", "categorical"} or Emission
+        The distribution of a node's values given its state. With lags, a season or covariates, "poisson" is "counts".
     context : {"lagged", "concurrent"}
         "lagged" reads neighbours at the previous step, which makes every layer a true density. "concurrent" reads
         them at the same step, as the paper does, and has only a pseudo-likelihood.
@@ -74,11 +74,16 @@ class HMM4G(BaseHMM4G, HMM4GSettings):
     use_weights : bool
         Whether edge weights shape the context and the neighbours' lags.
     scale : {"pooled", "node"}
-        Whether each feature is standardised over all nodes, or for each node label separately.
+        Without lags, whether each feature is standardised over all nodes, or for each node label separately.
     lags : int
-        How many of a node's past values, and up to 4 of its neighbours' mean, enter a state's mean.
+        How many of a node's past values enter a state's mean. With any, each node is followed at its own level and
+        scale, and its neighbours' latest values enter too.
     season : float or list of float, optional
-        Periods in steps, whose Fourier terms enter a state's mean.
+        Periods in steps. With lags, each node has its own profile of them.
+    root : int, optional
+        With lags, the model is of this root of the values, from 1 to 4. None is 2 for counts, and else 1.
+    nonnegative : bool
+        Whether predictions stop at 0 for a feature that was never negative in training, until a node's is.
     decays : list of float
         With `lags`, the decay per step of each average of the past that enters the mean too.
     shrinkage : float
@@ -88,7 +93,7 @@ class HMM4G(BaseHMM4G, HMM4GSettings):
     pseudocount : float
         Prior count added to each initial, transition and category probability.
     min_variance : float
-        Floor of a state's variance, as a fraction of the feature's variance in training.
+        Floor of a state's variance, as a fraction of the feature's variance in training or, with lags, of the node's.
     dtype : {"float32", "float64"}
         The precision of the recursions. "float64" runs on the CPU only.
     device : str

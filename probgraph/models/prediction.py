@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probgraph._core.memory import require_memory
 from probgraph._core.validation import check_integer, check_quantiles
 from probgraph.data.graph import TemporalGraph
 from probgraph.data.graph_lists import (
@@ -29,12 +28,9 @@ from probgraph.inference.stack import Stack
 from probgraph.models.fitted import StackEstimator
 from probgraph.tasks import forecasting
 from probgraph.tasks.forecast_result import Forecast
-from probgraph.tasks.forecasting import usual_paths
 from probgraph.tasks.future import Future
 from probgraph.tasks.imputation import impute
 from probgraph.tasks.streaming import Stream
-
-_BYTES_PER_DRAW = 16  # a float64, standardised and then in the user's units
 
 
 class PredictionMethods(StackEstimator):
@@ -69,7 +65,8 @@ class PredictionMethods(StackEstimator):
         edges, weights : as for `TemporalGraph`, optional
             Those of the future steps. By default the last ones hold.
         n_samples : int, optional
-            How many joint paths to draw. By default 200, or up to 4,000 for a small graph.
+            How many joint paths to draw. By default 200, or up to 1,000 for a small graph, and levels beyond 4% and
+            96% draw more of their own.
         random_state : int or None
             Seed of the draws; None takes a fresh one.
         layer : int
@@ -82,16 +79,11 @@ class PredictionMethods(StackEstimator):
         """
         stack, results = self._density("forecast", layer), []
         check_integer("horizon", horizon, 1)
+        if n_samples is not None:
+            check_integer("n_samples", n_samples, 1)
         for graph in require_unsharded(graphs, "forecast"):
             future = Future.of(graph, horizon, edges, weights, covariates, stack.preprocessor.covariates)
-            n_values = graph.n_nodes * len(self.features_)
-            n_paths = usual_paths(n_values) if n_samples is None else check_integer("n_samples", n_samples, 1)
-            require_memory(
-                _BYTES_PER_DRAW * n_paths * n_values * len(future.edges),
-                "These paths",
-                "Lower n_samples or the horizon.",
-            )
-            results.append(forecasting.forecast(replace(self._runner(), stack=stack), future, n_paths, random_state))
+            results.append(forecasting.forecast(replace(self._runner(), stack=stack), future, n_samples, random_state))
         return one_or_list(graphs, results)
 
     @in_kind

@@ -26,8 +26,8 @@ _SENT = ("lag 1", "lag 2", "average")
 class NodeFacts(NamedTuple):
     """What training says about each of a graph's nodes."""
 
-    usual: Array  # [N, F, 6]; see the kernel
-    effects: Array  # [N, F, waves + covariates]
+    usual: Array  # [N, F, 7]; see the kernel
+    effects: Array  # [N, F, waves + covariates + 1]; the last is a constant, which makes the mean in training 0
 
 
 @dataclass(frozen=True)
@@ -86,18 +86,21 @@ class Tracker:
                 np.einsum("na,fak->nfk", log_attributes(graph, self.attributes), self.fitted["sizes"].numpy())
             )
             centre, spread, step = np.moveaxis(sizes, 2, 0)
-            guess = np.stack([centre, spread, step, centre - 2 * spread, centre + 2 * spread, 0 * centre], 2)
+            guess = np.stack(
+                [centre, spread, step, centre - 2 * spread, centre + 2 * spread, 0 * centre, 0 * centre], 2
+            )
             usual = np.where(np.isfinite(guess).all(2, keepdims=True) & (usual[..., IS_KNOWN, None] == 0), guess, usual)
         return NodeFacts(usual, effects)
 
     def effects(self, facts: NodeFacts, covariates: Array | None, steps: Array) -> Array:
         """[F, rows, N * origins]: the part of each value that is known in advance, at `steps` [rows, origins]."""
         waves, (n_rows, n_origins) = self.calendar.waves(steps), steps.shape
-        by_wave, by_covariate = np.split(facts.effects, [waves.shape[2]], 2)
+        by_wave, by_covariate, constant = np.split(facts.effects, [waves.shape[2], -1], 2)
         result = (waves.reshape(steps.size, -1) @ by_wave.transpose(1, 2, 0)).reshape(
             -1, n_rows, n_origins, len(by_wave)
         )
         result = result.swapaxes(2, 3).reshape(len(result), n_rows, -1)
+        result += constant[..., 0].T.repeat(n_origins, 1)[:, None]
         if covariates is not None:
             result += np.einsum("tnk,nfk->ftn", covariates, by_covariate.repeat(n_origins, 0))
         return result

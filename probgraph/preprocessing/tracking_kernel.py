@@ -17,12 +17,13 @@ SCALE, RECENT_SCALE, STREAK = 5, 6, 7  # mean sizes of errors; large errors in a
 LOW, HIGH, MOMENTUM, CLIMB = 8, 9, 10, 11  # the values' range; the mean of recent changes; their sum since a shift
 RISE, FALL, LAST_ERROR, TIME_AWAY = 12, 13, 14, 15  # evidence of a shift; steps in a row far from the level
 LEAST, MOST, FAMILIAR_LOW, FAMILIAR_HIGH = 16, 17, 18, 19  # the plain values' range; the same before the time away
-LOADING, LAST_VALUE, LAST_EFFECT, EFFECT_SQUARES, CROSS, VALUE_SQUARES = 20, 21, 22, 23, 24, 25
-HABITS = 26  # two sums for each of N_HABITS regressions of the errors on a column
+LOADING, LAST_VALUE, LAST_EFFECT, EFFECT_SQUARES, CROSS, VALUE_SQUARES, N_CHANGES = 20, 21, 22, 23, 24, 25, 26
+HABITS = 27  # two sums for each of N_HABITS regressions of the errors on a column
 N_HABITS = 2
 N_FIELDS = HABITS + 2 * N_HABITS
-# What training says about a node. IS_KNOWN is 1 if it was there, and 0 if these are guesses.
-CENTRE, SPREAD, STEP, USUAL_LOW, USUAL_HIGH, IS_KNOWN = range(6)
+# What training says about a node. IS_KNOWN is 1 if it was there, and 0 if these are guesses. IS_STEADY is 1 if it
+# kept its level over several graphs, so that it can be expected to in the next.
+CENTRE, SPREAD, STEP, USUAL_LOW, USUAL_HIGH, IS_KNOWN, IS_STEADY = range(7)
 # A slot of a seasonal table. Its excess is the factor on the scale, less 1.
 SHIFT, EXCESS, VISITS = range(3)
 # What a row of the result holds beside the regressors.
@@ -38,6 +39,7 @@ _SHIFT_EVIDENCE, _YOUNG_LEVEL, _LONG_AWAY = 11.0, 20, 30
 _GRAIN = 0.3  # the deviation of rounding to whole numbers
 _HABIT_RIDGE = 50.0
 _WILD = 3.0  # times as far as a value is believed, beyond which a fit takes it for missing
+_LOADING_DECAY = 0.95
 _SETTLED = 100  # values
 
 
@@ -60,15 +62,19 @@ def _clip(value: float, low: float, high: float) -> float:
 @inner
 def _begin(state: Array, usual: Array, value: float, effect: float, is_drawn: bool) -> None:
     """Take a chain's first value. A drawn chain has no data to learn from, and so starts settled."""
-    is_known = usual[IS_KNOWN] > 0
+    is_known, is_settled = usual[IS_KNOWN] > 0, is_drawn or usual[IS_STEADY] > 0
     if is_drawn:
         value = _clip(value, usual[USUAL_LOW], usual[USUAL_HIGH])
-    state[COUNT] = state[AGE] = _SETTLED if is_drawn else 1
+    state[COUNT] = state[AGE] = _SETTLED if is_settled else 1
     state[LOADING], state[LAST_VALUE], state[LAST_EFFECT] = usual[IS_KNOWN], value, effect
     plain = value - state[LOADING] * effect
     state[N_FIELDS:] = plain
     state[LEAST] = state[MOST] = state[FAMILIAR_LOW] = state[FAMILIAR_HIGH] = plain
-    state[LEVEL] = usual[CENTRE] if is_drawn and is_known else plain
+    state[LEVEL] = plain
+    if is_settled and is_known:
+        state[LEVEL] = usual[CENTRE]
+        state[LEAST] = state[FAMILIAR_LOW] = usual[USUAL_LOW]
+        state[MOST] = state[FAMILIAR_HIGH] = usual[USUAL_HIGH]
     state[SCALE] = state[RECENT_SCALE] = usual[STEP]
     state[REACH] = _MEAN_SIZE * usual[SPREAD]
     state[LOW] = min(value, usual[USUAL_LOW]) if is_known or is_drawn else value
@@ -161,12 +167,16 @@ def _learn_sizes(state: Array, usual: Array, value: float, plain: float, size: f
 def _learn_loading(state: Array, usual: Array, value: float, effect: float) -> None:
     """How much of the fitted effect the node shows, by a ridge regression of one's changes on the other's."""
     change, expected = value - state[LAST_VALUE], effect - state[LAST_EFFECT]
+    if usual[IS_KNOWN] > 0:  # it returns to 1, whereas a new node has nothing to fall back on
+        for field in (EFFECT_SQUARES, CROSS, VALUE_SQUARES, N_CHANGES):
+            state[field] *= _LOADING_DECAY
     state[EFFECT_SQUARES] += expected * expected
     state[CROSS] += expected * change
     state[VALUE_SQUARES] += change * change
-    if state[EFFECT_SQUARES] > 0 and state[COUNT] > 4:
-        noise = (state[VALUE_SQUARES] - state[CROSS] ** 2 / state[EFFECT_SQUARES]) / state[COUNT]
-        ridge = max(noise, 0.0) * (100 if usual[IS_KNOWN] > 0 else 4)
+    state[N_CHANGES] += 1
+    if state[EFFECT_SQUARES] > 0 and state[N_CHANGES] > 4:
+        noise = (state[VALUE_SQUARES] - state[CROSS] ** 2 / state[EFFECT_SQUARES]) / (state[N_CHANGES] - 1)
+        ridge = max(noise, 0.0) * (10 if usual[IS_KNOWN] > 0 else 4)
         state[LOADING] = (state[CROSS] + ridge * usual[IS_KNOWN]) / (state[EFFECT_SQUARES] + ridge)
 
 

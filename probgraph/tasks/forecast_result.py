@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from probgraph._core.typing import Array
 from probgraph._core.validation import check_quantiles
 
 HUB_LEVELS = (0.01, 0.025, *(step / 20 for step in range(1, 20)), 0.975, 0.99)
+_FAR_TAIL = 0.04
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,19 @@ class Forecast:
     _is_discrete: bool = field(repr=False)
     _first_quantiles: Callable[[Sequence[float]], Array] | None = field(repr=False)  # [Q, N, F], where they are known
     _attributes: pd.DataFrame | None = field(repr=False)
+    _draw_more: Callable[[], Array] | None = field(repr=False)  # many more paths, which only the far tails need
+
+    @cached_property
+    def _more_samples(self) -> Array:
+        return self._draw_more() if self._draw_more else self.samples
+
+    def _sample_quantiles(self, samples: Array, levels: Array) -> Array:
+        ordered, count = np.sort(np.moveaxis(samples, 0, -1)), len(samples)
+        # With Weibull's positions a new draw falls below the quantile with probability q, however few the paths.
+        places = np.ceil(levels * count - 1e-9) - 1 if self._is_discrete else levels * (count + 1) - 1
+        places = places.clip(0, count - 1)
+        below, above = (ordered[..., rounded(places).astype(int)] for rounded in (np.floor, np.ceil))
+        return np.moveaxis(below + places % 1 * (above - below), -1, 0)
 
     def quantile(self, q: float | Sequence[float]) -> Array:
         """Quantiles of each value. Those of the step after the last value are exact, and others come from the paths.
@@ -57,13 +72,12 @@ class Forecast:
         array of shape (H, N, F), or (Q, H, N, F) for a list
             The least values whose cumulative probability reaches each level.
         """
-        levels, ordered = np.array(check_quantiles(q)), np.sort(np.moveaxis(self.samples, 0, -1))
-        count = ordered.shape[-1]
-        # With Weibull's positions a new draw falls below the quantile with probability q, however few the paths.
-        places = np.ceil(levels * count - 1e-9) - 1 if self._is_discrete else levels * (count + 1) - 1
-        places = places.clip(0, count - 1)
-        below, above = (ordered[..., rounded(places).astype(int)] for rounded in (np.floor, np.ceil))
-        result = np.moveaxis(below + places % 1 * (above - below), -1, 0)
+        levels = np.array(check_quantiles(q))
+        result = self._sample_quantiles(self.samples, levels)
+        if self._draw_more and (is_far := np.abs(levels - 0.5) > 0.5 - _FAR_TAIL).any():
+            far = self._sample_quantiles(self._more_samples, levels[is_far])
+            low, high = self._sample_quantiles(self.samples, np.array([_FAR_TAIL, 1 - _FAR_TAIL]))
+            result[is_far] = np.where(levels[is_far, None, None, None] < 0.5, far.clip(max=low), far.clip(min=high))
         if self._first_quantiles and len(levels):
             result[:, 0] = self._first_quantiles(levels.tolist())
         return result if np.ndim(q) else result[0]
@@ -101,7 +115,7 @@ class Forecast:
             return np.moveaxis((adding @ by_node.reshape(len(codes), -1)).reshape(-1, *by_node.shape[1:]), 0, -2)
 
         sums = {"mean": summed(self.mean), "samples": summed(self.samples)}
-        return replace(self, **sums, nodes=pd.Index(names), _first_quantiles=None, _attributes=None)  # type: ignore[arg-type]
+        return replace(self, **sums, nodes=pd.Index(names), _first_quantiles=None, _attributes=None, _draw_more=None)  # type: ignore[arg-type]
 
     def to_frame(self, quantiles: Sequence[float] = (0.05, 0.5, 0.95)) -> pd.DataFrame:
         """The forecast as a table.

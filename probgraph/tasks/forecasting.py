@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from probgraph._core.memory import require_memory
 from probgraph._core.tensors import block_rows
 from probgraph._core.typing import Array
 from probgraph._core.validation import seeded_generator
@@ -18,7 +19,7 @@ from probgraph.data.graph import TemporalGraph
 from probgraph.emissions.tracked import Tracked
 from probgraph.fitting.copula import learn_dependence
 from probgraph.inference.batch import TiledBatch
-from probgraph.inference.carry import Carry
+from probgraph.inference.carry import NO_PAST, Carry
 from probgraph.inference.chunking import ChunkedRunner
 from probgraph.inference.dependence import normal_scores
 from probgraph.inference.predictive import Mixture
@@ -29,8 +30,11 @@ from probgraph.preprocessing.tracking import SHARED_BY_PATHS
 from probgraph.tasks.forecast_result import Forecast
 from probgraph.tasks.future import Future, edges_by_step, future_covariates
 
-_FEWEST_PATHS, _MOST_PATHS = 200, 4000
-_USUAL_DRAWS = 24_000  # per step, between those limits
+_FEWEST_PATHS, _MOST_PATHS = 200, 1000
+_REMEMBERED_STEPS = 400
+_USUAL_DRAWS = 12_000  # per step, between those limits
+_TAIL_PATHS, _TAIL_DRAWS = 20_000, 1_500_000  # the most that far quantiles draw when they are asked for
+_BYTES_PER_DRAW = 16  # a float64, standardised and then in the user's units
 
 
 class Origin(NamedTuple):
@@ -76,11 +80,6 @@ class Plan(NamedTuple):
         known = scaling.standardised(covariates, device) if scaling and covariates is not None else None
         loadings = stack.dependence.of(nodes) if stack.dependence else last.x.new_zeros(*last.x.shape[1:], 0)
         return cls(neighbours[1:], known, loadings.to(device))
-
-
-def usual_paths(n_values: int) -> int:
-    """How many paths to draw of `n_values` a step: more where they are cheap, which steadies the tails."""
-    return int(np.clip(_USUAL_DRAWS // n_values // 100 * 100, _FEWEST_PATHS, _MOST_PATHS))
 
 
 def seeded(random_state: int | None, device: torch.device) -> torch.Generator:
@@ -131,36 +130,61 @@ def paths(stack: Stack, origin: Origin, plan: Plan, n_paths: int, generator: tor
     return values, expected.sum(2)
 
 
-def forecast(runner: ChunkedRunner, future: Future, n_samples: int, random_state: int | None) -> Forecast:
-    """The runner's stack answers."""
-    stack, past, horizon = runner.stack, future.past, len(future.times)
-    upcoming = None if future.covariates is None else future.covariates[0]
-    origin = runner.last(past, partial(Origin.after, stack), upcoming)
-    if stack.dependence is None or not stack.dependence.knows_most(past.nodes):
-        stack = replace(stack, dependence=learn_dependence(runner, [past]))
-    last, generator = origin.last, seeded(random_state, runner.device)
-    plan = Plan.of(stack, last, past.nodes, future.edges, future.covariates)
-    paths_at_once = max(1, block_rows(last.x, 2) // past.n_nodes)
-    paths_per_draw = np.bincount(np.arange(n_samples) % len(stack.top.posterior_draws)).tolist()
+def _origin_after(runner: ChunkedRunner, past: TemporalGraph, upcoming: Array | None) -> Origin:
+    """A tracker reads the whole past. Its states only say how a node strays, and so have long forgotten the start."""
+    preprocessor, carry = runner.stack.preprocessor, NO_PAST
+    if isinstance(preprocessor.family, Tracked) and len(past) > 2 * _REMEMBERED_STEPS:
+        early, past = past[:-_REMEMBERED_STEPS], past[-_REMEMBERED_STEPS:]
+        carry = replace(runner.last(early, lambda batch: (batch.input_carry, batch.input_carry)), started=None)
+    return runner.last(past, partial(Origin.after, runner.stack), upcoming, carry)
+
+
+def _draws(
+    stack: Stack, origin: Origin, plan: Plan, horizon: int, n_paths: int, generator: torch.Generator
+) -> tuple[Array, Array]:
+    """The mean [H, N, F] and the paths [n_paths, H, N, F] of the plan's last `horizon` steps, in the user's units."""
+    last = origin.last
+    paths_at_once = max(1, block_rows(last.x, 2) // last.x.shape[1])
+    paths_per_draw = np.bincount(np.arange(n_paths) % len(stack.top.posterior_draws)).tolist()
     blocks = [
         paths(*origin.of_draw(stack, draw), plan, len(block), generator)
         for draw, count in enumerate(paths_per_draw)
         for block in np.array_split(range(count), -(-count // paths_at_once))
     ]
     samples = torch.cat([values[-horizon:].permute(2, 0, 1, 3) for values, _ in blocks])
-    mean = torch.stack([total for _, total in blocks]).sum(0) / n_samples
+    mean = torch.stack([total for _, total in blocks]).sum(0) / n_paths
     mean[:1] = origin.outlook.mean()
     if origin.outlook.floor is not None:  # against rounding
         mean = mean.maximum(origin.outlook.floor)
+    return last.in_user_units(mean[-horizon:]).cpu().numpy(), last.in_user_units(samples).cpu().numpy()
+
+
+def _tail_paths(stack: Stack, origin: Origin, plan: Plan, horizon: int, n_paths: int, seed: int | None) -> Array:
+    return _draws(stack, origin, plan, horizon, n_paths, seeded(seed, origin.last.x.device))[1]
+
+
+def forecast(runner: ChunkedRunner, future: Future, n_samples: int | None, random_state: int | None) -> Forecast:
+    """The runner's stack answers. Without `n_samples`, there are more paths where they are cheap."""
+    stack, past, horizon, n_steps = runner.stack, future.past, len(future.times), len(future.edges)
+    n_values = past.n_nodes * len(stack.preprocessor.features)
+    n_paths = n_samples or int(np.clip(_USUAL_DRAWS // n_values // 100 * 100, _FEWEST_PATHS, _MOST_PATHS))
+    require_memory(_BYTES_PER_DRAW * n_paths * n_values * n_steps, "These paths", "Lower n_samples or the horizon.")
+    origin = _origin_after(runner, past, None if future.covariates is None else future.covariates[0])
+    if stack.dependence is None or not stack.dependence.knows_most(past.nodes):
+        stack = replace(stack, dependence=learn_dependence(runner, [past]))
+    plan = Plan.of(stack, origin.last, past.nodes, future.edges, future.covariates)
+    n_for_tails = min(_TAIL_PATHS, _TAIL_DRAWS // (n_values * n_steps)) if n_samples is None and n_steps > 1 else 0
     return Forecast(
-        last.in_user_units(mean[-horizon:]).cpu().numpy(),
-        last.in_user_units(samples).cpu().numpy(),
+        *_draws(stack, origin, plan, horizon, n_paths, seeded(random_state, runner.device)),
         future.times,
         past.nodes,
         stack.preprocessor.features,
         stack.preprocessor.family.discrete,
-        origin.quantiles if len(mean) == horizon else None,
+        origin.quantiles if n_steps == horizon else None,
         past.attributes,
+        partial(_tail_paths, stack, origin, plan, horizon, n_for_tails, random_state)
+        if n_for_tails > n_paths
+        else None,
     )
 
 

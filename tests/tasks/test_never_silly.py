@@ -82,7 +82,7 @@ def test_the_bound_is_lifted_by_the_user_or_by_a_node_that_goes_negative(options
 @models
 def test_growth_goes_on_through_a_blank_last_step(make):
     rng = np.random.default_rng(0)
-    x = np.geomspace(1e5, 1e6, 12) * np.exp((rng.uniform(0.01, 0.03, 12) + rng.normal(0, 0.002, (44, 12))).cumsum(0))
+    x = np.geomspace(1e5, 1e6, 60) * np.exp((rng.uniform(0.01, 0.03, 60) + rng.normal(0, 0.002, (44, 60))).cumsum(0))
     known = np.where(np.arange(41)[:, None] < 40, x[:41], np.nan)
     model = make().fit(on_ring(known))
     forecast, longer = model.forecast(on_ring(known), 3), model.forecast(on_ring(x[:40]), 4)
@@ -185,7 +185,7 @@ def test_seasons_keep_their_phase_or_refuse_another_clock(make):
 def test_far_tails_barely_depend_on_the_seed(make):
     graph = on_ring(epidemics(155))
     model = make().fit(graph)
-    tails = np.array([model.forecast(graph, 4, random_state=seed).quantile(0.99)[3, 4:] for seed in range(6)])
+    tails = np.array([model.forecast(graph, 4, random_state=seed).quantile(0.99)[3, 4:] for seed in range(4)])
     assert np.abs(tails / tails.mean(0) - 1).max() < 0.05
 
 

@@ -26,7 +26,7 @@ def forecast(
         str | None, typer.Option(help="Levels parted by commas.", show_default="0.05,0.5,0.95, or the hubs' 23")
     ] = None,
     paths: Annotated[
-        int | None, typer.Option(min=1, help="How many paths to draw.", show_default="200 to 4,000")
+        int | None, typer.Option(min=1, help="How many paths to draw.", show_default="200 to 1,000")
     ] = None,
     hub: Annotated[
         bool, typer.Option("--hub", help="Write the quantile format of forecast hubs, such as FluSight.")
