@@ -68,8 +68,9 @@ class Remembered(Signals):
         return self.pairs.at(senders, receivers)
 
     def exposure(self, states: Array) -> Array:
-        # No node is remembered with itself.
-        return np.tensordot(states, self.pairs.times(states[:, None]), (0, 0)).transpose(1, 0, 2)
+        # No node is remembered with itself, and the reversed pairs' exposure is the others' transposed.
+        sums = np.tensordot(states, self.pairs._replace(transposed=False).times(states[:, None]), (0, 0))
+        return sums.transpose(1, 2, 0) if self.pairs.transposed else sums.transpose(1, 0, 2)
 
 
 @dataclass

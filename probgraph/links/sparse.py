@@ -6,6 +6,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from probgraph._core.typing import Array
+from probgraph.kernels.cpu.compiling import in_parallel, row_bounds
 from probgraph.links import kernels
 
 
@@ -28,9 +29,19 @@ class Sparse(NamedTuple):
         return self._replace(transposed=not self.transposed)
 
     def times(self, x: Array) -> Array:
-        n_rows = self.n_columns if self.transposed else len(self.offsets) - 1
-        out = np.zeros((n_rows, self.values.shape[1], x.shape[2]))
-        kernels.multiply(self.offsets, self.columns, self.values, np.ascontiguousarray(x, float), out, self.transposed)
+        n_rows, x = len(self.offsets) - 1, np.ascontiguousarray(x, float)
+        out = np.zeros((self.n_columns if self.transposed else n_rows, self.values.shape[1], x.shape[2]))
+
+        def run(first: int, stop: int) -> Array:
+            # Any row of a transposed matrix may add to any sum, so each thread needs sums of its own.
+            own_sums = np.zeros_like(out) if self.transposed and first else out
+            terms, sums = (x[first:stop], own_sums) if self.transposed else (x, out[first:stop])
+            kernels.multiply(self.offsets[first : stop + 1], self.columns, self.values, terms, sums, self.transposed)
+            return own_sums
+
+        parts = in_parallel(row_bounds(n_rows, self.values.size // n_rows), run) if n_rows else []
+        for part in parts[1:] if self.transposed else ():
+            out += part
         return out
 
     def at(self, rows: Array, columns: Array) -> Array:

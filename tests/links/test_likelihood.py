@@ -4,12 +4,14 @@ import itertools
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import probgraph as pg
+from probgraph.kernels.cpu import compiling
 from probgraph.links import fitting, partners
 from tests.oracles.links import all_pairs, dense_rates, dense_weights, random_events
 
@@ -155,3 +157,13 @@ def test_long_unused_pairs_are_forgotten():
     stream = pg.LinkHMM4G(1).fit(graph[:20]).stream(graph)
     assert len(stream._follower.memory.pairs.columns) == 1
     assert stream.edge_probability([[1, 0], [2, 1]]) == pytest.approx([1, 0], abs=0.1)
+
+
+def test_threads_share_the_work_exactly(monkeypatch):
+    graph = random_events(5, 30, density=3)
+    model = pg.LinkHMM4G(2).fit(graph)
+    alone, scores = model.anomalies(graph, "nodes")["surprise"], model.score_samples(graph)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
+    monkeypatch.setattr(compiling, "_WORK_PER_THREAD", 1)
+    assert_allclose(model.anomalies(graph, "nodes")["surprise"], alone, rtol=1e-9)
+    assert_allclose(model.score_samples(graph), scores, rtol=1e-9)
