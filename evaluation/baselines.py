@@ -10,7 +10,7 @@ import torch
 from probgraph._core.tensors import is_observed
 from probgraph._core.typing import Array
 from probgraph.data.graph import TemporalGraph
-from probgraph.evaluation.methods import Method, validation_error
+from probgraph.evaluation.methods import Method, predicts_own_values, validation_error
 from probgraph.evaluation.predictions import Prediction, Predictor
 from probgraph.evaluation.splits import Task
 from probgraph.models.auto_search import Settings
@@ -83,14 +83,17 @@ class Linear(_Baseline):
 
 
 class LastValue(_Baseline):
-    """The latest x; for a graph with `y`, the target of `horizon` rows before."""
+    """The latest x; for a graph with `y`, the target of `horizon` rows before, unless that is held out."""
 
     def mean_rule(self, task: Task, targets: Array) -> MeanRule:
-        fallback = np.nanmean(targets, (0, 1))
+        fallback, repeats_x = np.nanmean(targets, (0, 1)), predicts_own_values(task)
 
         def rule(graph: TemporalGraph) -> Array:
-            known = graph.x
-            if graph.y is not None:
+            if graph.y is None or (task.by_node and repeats_x):
+                known = graph.x
+            elif task.by_node:
+                known = np.full_like(graph.y, np.nan)
+            else:
                 known = np.concatenate([np.full_like(graph.y[: task.horizon], np.nan), graph.y[: -task.horizon]])
             latest = carried_forward(_where_present(graph, known)).numpy()
             return np.where(np.isnan(latest), fallback, latest)

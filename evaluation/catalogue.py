@@ -10,7 +10,7 @@ from probgraph.evaluation.splits import Task
 from probgraph.models.auto import AutoHMM4G
 from probgraph.models.auto_search import Settings
 from probgraph.models.hmm4g import HMM4G
-from probgraph.neural import MODELS, DynGESN
+from probgraph.neural import DIAN, MODELS, DynGESN
 from probgraph.preprocessing.seasonality import strongest_period
 from probgraph.variational import VariationalHMM4G
 
@@ -84,6 +84,7 @@ def _catalogue(size: str) -> dict[str, Method]:
     networks: dict[str, Method] = {
         name: Direct(kind(), _RESERVOIRS[size] if kind is DynGESN else _NETWORKS[size]) for name, kind in MODELS.items()
     }
+    networks["DIAN-paper"] = Direct(DIAN.paper(), _NETWORKS["quick"] if size == "quick" else {})
     return BASELINES | stacks | networks
 
 

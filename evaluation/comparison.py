@@ -1,12 +1,10 @@
 """One call that compares models fairly."""
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 
 from probgraph._core.typing import Array, StrPath
 from probgraph._core.validation import check_integer
@@ -18,13 +16,11 @@ from probgraph.evaluation.methods import Direct, Method, WithReadout, predicts_o
 from probgraph.evaluation.metrics import METRICS, VALIDATION_COLUMN
 from probgraph.evaluation.report import Comparison
 from probgraph.evaluation.search import JobRunner, Outcome, Record, search
-from probgraph.evaluation.splits import Split, Task, Test, graph_split, time_split
+from probgraph.evaluation.splits import Split, Task, Test, graph_split, has_fixed_targets, node_split, time_split
+from probgraph.evaluation.verdicts import verdicts
 from probgraph.models.auto_search import Settings
 from probgraph.models.base import BaseHMM4G
 
-_RESAMPLES = 2000
-_MOST_DRAWS = 1 << 16  # of blocks, held in memory at once
-_CONFIDENCE = 0.975  # one-sided, that a model is worse than the best
 _FEWEST_GRAPHS = 3  # one each to train, validate and test
 
 
@@ -49,7 +45,8 @@ def compare(
     models : list or dict, optional
         Names, estimators or `Method`s, or a dict of them by the name to show. By default, HMM4G and GCRN-GRU.
     split : TimeSplit, NodeSplit, or a list of them, optional
-        By default the last tenth of the steps, and the tenth before. Several splits are pooled.
+        By default the last tenth of the steps, and the tenth before; or nodes, if `y` never changes. Several
+        splits are pooled.
     horizon : int
         How many steps ahead a graph without `y` is predicted.
     n_seeds : int
@@ -84,14 +81,22 @@ def compare(
             )
         tenth = max(1, len(graphs) // 10)
         graph, split = graph_split(graphs[: -2 * tenth], graphs[-2 * tenth : -tenth], graphs[-tenth:])
-    splits = list(split) if isinstance(split, Sequence) else [split or time_split(graph)]
+    splits = (
+        list(split)
+        if isinstance(split, Sequence)
+        else [split or (node_split if has_fixed_targets(graph) else time_split)(graph)]
+    )
     parts = [item.apply(graph, horizon) for item in splits]
     for task, test in parts:
         _require_targets(task, test)
     first_task, first_test = parts[0]
+    if any(test.by_node != first_test.by_node for _, test in parts):
+        raise ValueError("Splits that are pooled must all hold out steps, or all hold out nodes.")
     methods, runner = _methods(models, grid, first_task), JobRunner(store, n_jobs, verbose)
     folds = [search(methods, task, test, n_seeds, runner) for task, test in parts]
-    return _summarised({name: [fold[name] for fold in folds] for name in methods}, first_test.by_node)
+    return _summarised(
+        {name: [fold[name] for fold in folds] for name in methods}, "node" if first_test.by_node else "step", horizon
+    )
 
 
 def _require_targets(task: Task, test: Test) -> None:
@@ -147,26 +152,6 @@ def _written(settings: Settings) -> str:
     )
 
 
-def exceeds_noise(gaps: Array, counts: Array, *, in_blocks: bool = True) -> bool:
-    """Whether sum(gaps) / sum(counts) lies above 0 at the 2.5% level, by resampling blocks of consecutive units."""
-    length = math.ceil(len(gaps) ** (1 / 3)) if in_blocks else 1
-    n_blocks = math.ceil(len(gaps) / length)
-    if n_blocks < 2:
-        return False
-    # A block may start at any unit, and wraps round the end.
-    blocks = (np.arange(len(gaps))[:, None] + np.arange(length)) % len(gaps)
-    block_gaps, block_counts = gaps[blocks].sum(1), counts[blocks].sum(1)
-    rng = np.random.default_rng(0)
-    means: list[float] = []
-    at_once = max(1, _MOST_DRAWS // n_blocks)
-    while len(means) < _RESAMPLES:
-        drawn = rng.integers(len(gaps), size=(min(at_once, _RESAMPLES - len(means)), n_blocks))
-        means.extend(block_gaps[drawn].sum(1) / block_counts[drawn].sum(1))
-    # With few blocks, resampling understates the spread; Student's t makes up for it.
-    spread = np.std(means) * math.sqrt(n_blocks / (n_blocks - 1))
-    return bool(gaps.sum() / counts.sum() > stats.t.ppf(_CONFIDENCE, n_blocks - 1) * spread)
-
-
 def _finished_seeds(folds: list[Outcome]) -> list[tuple[Record, ...]]:
     """For each seed that finished on every split, its runs."""
     seeds = zip(*(fold.runs for fold in folds), strict=False)
@@ -207,22 +192,22 @@ def _trials_table(outcomes: dict[str, list[Outcome]]) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["model", "split", "settings", VALIDATION_COLUMN, "error"])
 
 
-def _summarised(outcomes: dict[str, list[Outcome]], by_node: bool) -> Comparison:
+def _mean_losses(seeds: list[tuple[Record, ...]], unit: str) -> Array:
+    """Over the seeds, for the units of every split in turn."""
+    return np.mean([np.concatenate([run["losses"][unit] for run in runs]) for runs in seeds], 0)
+
+
+def _summarised(outcomes: dict[str, list[Outcome]], held_out: str, horizon: int) -> Comparison:
     rows = {name: _table_row(folds) for name, folds in outcomes.items()}
-    losses, counts = {}, np.ones(0)  # per test step or node; the counts are the same for every model
+    losses, counts = {}, np.ones(0)  # the counts, per held-out step or node, are the same for every model
     for name, folds in outcomes.items():
         if seeds := _finished_seeds(folds):
-            losses[name] = np.mean([np.concatenate([run["losses"] for run in runs]) for runs in seeds], 0)
+            losses[name] = {unit: _mean_losses(seeds, unit) for unit in seeds[0][0]["losses"]}
             counts = np.concatenate([run["counts"] for run in seeds[0]])
-    best = min(losses, key=lambda name: losses[name].sum(), default="")
-    for name, own in losses.items():
-        if name == best:
-            rows[name]["versus_best"] = "best"
-        else:
-            is_worse = exceeds_noise(own - losses[best], counts, in_blocks=not by_node)
-            rows[name]["versus_best"] = "worse" if is_worse else "within noise"
+    for name, verdict in verdicts(losses, horizon).items():
+        rows[name]["versus_best"] = verdict
     columns = [column for metric in METRICS for column in metric.columns]
     columns += ["fit_seconds", "versus_best", "runs", "settings", "failures"]
     table = pd.DataFrame(rows.values(), pd.Index(list(rows), name="model"), columns)
-    errors = pd.DataFrame({name: own / counts for name, own in losses.items()})
-    return Comparison(table, _trials_table(outcomes), errors.rename_axis("test node" if by_node else "test step"))
+    errors = pd.DataFrame({name: own[held_out] / counts for name, own in losses.items()})
+    return Comparison(table, _trials_table(outcomes), errors.rename_axis(f"test {held_out}"))

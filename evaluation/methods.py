@@ -18,7 +18,7 @@ from probgraph.data.timeline import following
 from probgraph.evaluation.metrics import LOSS
 from probgraph.evaluation.predictions import INTERVAL_LEVELS, Cases, Prediction, Predictor, Settings
 from probgraph.evaluation.readouts import MLP, MLPSettings, train_mlps
-from probgraph.evaluation.splits import Task
+from probgraph.evaluation.splits import Task, without_targets
 from probgraph.models.base import BaseHMM4G
 from probgraph.models.hmm4g import HMM4G
 from probgraph.neural import NeuralModel
@@ -107,7 +107,7 @@ class Method(ABC):
 
 def validation_error(mean: Array, task: Task) -> float:
     """The loss of `mean` [T, N, K] on the validation rows."""
-    return LOSS.measure(Cases.of(Prediction(mean), task.targets(task.checked), task.horizon))
+    return LOSS.measure(Cases.of(Prediction(mean), task.targets(task.checked)))
 
 
 def predicts_own_values(task: Task) -> bool:
@@ -164,7 +164,8 @@ def _fit(model: Any, task: Task, *, learn_validation: bool = False) -> Any:
 def _answers(model: Any, method: str, task: Task, **options: Any) -> Array:
     """[T, N, ...] over `task.graph`: what that method of the model gives for each graph in it."""
     ask = partial(getattr(model, method), **options)
-    arrays = ask(task.graphs) if _takes_lists(model) else [ask(graph) for graph in task.graphs]
+    graphs = list(map(without_targets, task.graphs))
+    arrays = ask(graphs) if _takes_lists(model) else [ask(graph) for graph in graphs]
     return side_by_side(arrays, arrays[0].dtype.type(0))
 
 
@@ -209,8 +210,9 @@ class Direct(Method):
             if isinstance(model, BaseHMM4G):
                 return _mixture_prediction(model, graph)
             if getattr(model, "head", None) != "gaussian":
-                return Prediction(model.predict(graph))
-            mean, deviation = model.predict(graph), model.predict_deviation(graph)
+                return Prediction(model.predict(without_targets(graph)))
+            inputs = without_targets(graph)
+            mean, deviation = model.predict(inputs), model.predict_deviation(inputs)
             return Prediction.gaussian(mean, deviation, graph.targets(task.horizon))
 
         return predict
@@ -292,7 +294,7 @@ class WithReadout(Method):
             readout = best_ridge(_moments(embeddings, learned), _moments(embeddings, checked))
         else:
             (readout,) = train_mlps(embeddings, learned, checked, [_mlp_settings(settings)], seed)
-        return lambda graph: Prediction(readout.predict(model.transform(graph)))
+        return lambda graph: Prediction(readout.predict(model.transform(without_targets(graph))))
 
 
 def _model_settings(settings: Settings) -> Settings:

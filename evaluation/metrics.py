@@ -59,11 +59,6 @@ class Metric(NamedTuple):
     def measure(self, cases: Cases) -> float:
         return self.pool([self.tally(cases)])
 
-    def tally_by_unit(self, cases: Cases) -> tuple[Array, Array]:
-        """`tally` for each unit in order, of a metric that has one term per observed target."""
-        units = np.unique(cases.unit, return_inverse=True)[1].repeat(cases.observed.sum(1))
-        return np.bincount(units, self.terms(cases)), np.bincount(units)
-
 
 def _squared_errors(cases: Cases) -> Array:
     return np.square(cases.errors)

@@ -51,6 +51,8 @@ _DIAN_PAPER = pd.DataFrame(
     },
     [*synthetic.TASKS, "energy", "traffic"],
 )
+_PAPERS_DIAN = "DIAN-paper"  # `DIAN.paper()`, whose published figures are those of "DIAN"
+_DIAN_PAPER[_PAPERS_DIAN] = _DIAN_PAPER["DIAN"]
 STUDIES = (*_HMM4G_PAPER.index, "synthetic", *_DIAN_PAPER.index, "sensitivity")
 _OTHER_DATA = " The paper's figures are for its own data, which is not this: compare ratios within a column."
 _HMM4G_SEEDS, _DIAN_SEEDS = 10, 4  # as in the papers
@@ -134,7 +136,10 @@ def _dian_table(study: str, models: Sequence[str] | None, grid: str, options: di
     methods: dict[str, Method] = {}
     for model in models or list(_DIAN_PAPER.columns):
         name, method = named(model, grid)
-        if name in _DIAN_PAPER.columns:
+        if name == _PAPERS_DIAN:
+            epochs = _dian_settings(study, grid)["max_epochs"]
+            methods[name] = Direct(DIAN.paper(synthetic=study in synthetic.TASKS, max_epochs=epochs))
+        elif name in _DIAN_PAPER.columns:
             methods[name] = Direct(MODELS[name](**_dian_settings(study, grid)), rates)
         elif name not in BASELINES:
             methods[name] = method

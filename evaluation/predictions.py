@@ -85,24 +85,20 @@ def joined(predictions: Sequence[Prediction]) -> Prediction:
 
 
 class Cases(NamedTuple):
-    """The R held-out rows that have a target, as a flat list.
-
-    A case says how far ahead it looked and where it came from, so a metric needs no grid of steps and nodes, and
-    cases of several horizons can share one list.
-    """
+    """The R held-out rows that have a target, as a flat list."""
 
     targets: Array  # [R, K], NaN where one of the K is missing
     predicted: Prediction  # with R in place of (T, N)
-    horizon: Array  # [R]
-    unit: Array  # [R]: the step or node. The cases of one unit are not independent, so are resampled together.
+    steps: Array  # [R]
+    nodes: Array  # [R]
 
     @classmethod
-    def of(cls, prediction: Prediction, targets: Array, horizon: int, *, by_node: bool = False) -> "Cases":
+    def of(cls, prediction: Prediction, targets: Array) -> "Cases":
         """From `targets` [T, N, K], which are NaN outside the held-out rows."""
         rows = ~np.isnan(targets).all(2)
         steps, nodes = np.nonzero(rows)
         predicted = _combined([prediction], lambda arrays: arrays[0][rows])
-        return cls(targets[rows], predicted, np.full(len(steps), horizon), nodes if by_node else steps)
+        return cls(targets[rows], predicted, steps, nodes)
 
     @property
     def observed(self) -> Array:

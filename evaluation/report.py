@@ -18,7 +18,7 @@ from probgraph.evaluation.metrics import METRICS, format_number
 REPORT_SUFFIXES = (".html", ".csv", ".parquet")
 _NOTE = (
     "Scores are on the test rows, as mean ± deviation over seeds. Settings were chosen on validation rows. "
-    "Coverage is that of 90% intervals. 'worse' means that the gap in MSE to the best exceeds resampling noise."
+    "Coverage is that of 90% intervals. 'worse' means that the gap in MSE to the best exceeds noise."
 )
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; margin: 2rem auto; max-width: 78rem; padding: 0 1rem; color: #1c2430 }

@@ -22,6 +22,7 @@ from probgraph.evaluation.splits import Task, Test
 from probgraph.models.auto_search import Settings
 
 Record = dict[str, Any]
+_RECORD_FORMAT = 2  # of stored jobs; those of another format are run again
 
 
 class Job(NamedTuple):
@@ -66,7 +67,7 @@ class JobRunner(NamedTuple):
             return []
         folder = Path(self.store).expanduser()
         folder.mkdir(parents=True, exist_ok=True)
-        hashes = (joblib.hash((probgraph.__version__, title, job.identity), "sha1") for job in jobs)
+        hashes = (joblib.hash((probgraph.__version__, _RECORD_FORMAT, title, job.identity), "sha1") for job in jobs)
         return [folder / f"{name}.json" for name in hashes]
 
     def run(self, title: str, jobs: list[Job]) -> list[Record]:
@@ -98,14 +99,15 @@ def final_run(method: Method, settings: Settings, seed: int, task: Task, test: T
     predict = method.fit(settings, task, seed)
     seconds = time.perf_counter() - began
     prediction = joined([_checked(predict(graph), graph, task.horizon) for graph in test.graphs])
-    cases = Cases.of(prediction, test.targets(task.horizon), task.horizon, by_node=test.by_node)
+    cases = Cases.of(prediction, test.targets(task.horizon))
     if not np.isfinite(cases.errors).all():
         raise ValueError("Some predictions are not finite.")
-    losses, counts = LOSS.tally_by_unit(cases)
+    units = test.units(cases.steps, cases.nodes)
+    groups = {unit: np.unique(own, return_inverse=True)[1].repeat(cases.observed.sum(1)) for unit, own in units.items()}
     return {
         "tallies": {metric.name: metric.tally(cases) for metric in METRICS},
-        "losses": losses.tolist(),
-        "counts": counts.tolist(),
+        "losses": {unit: np.bincount(own, LOSS.terms(cases)).tolist() for unit, own in groups.items()},
+        "counts": np.bincount(next(iter(groups.values()))).tolist(),
         "seconds": seconds,
         "chosen": prediction.chosen,
     }

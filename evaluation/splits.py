@@ -49,6 +49,11 @@ class Task(NamedTuple):
     graphs: list[TemporalGraph]
     training_graphs: list[TemporalGraph]
 
+    @property
+    def by_node(self) -> bool:
+        """Whether nodes or graphs are held out, and not steps."""
+        return isinstance(self.validation, list)
+
     def targets(self, rows: Array) -> Array:
         """The targets of some rows.
 
@@ -72,10 +77,30 @@ class Test(NamedTuple):
     rows: Array  # [T, N], over those graphs side by side
     by_node: bool  # whether nodes, not steps, are the units that were held out
 
+    def units(self, steps: Array, nodes: Array) -> dict[str, Array]:
+        """For cases at these steps and nodes, each way in which they group. What was held out comes first."""
+        if not self.by_node:
+            return {"step": steps}
+        ends = np.cumsum([graph.n_nodes for graph in self.graphs])
+        return {"node": nodes, "step": steps, "graph": ends.searchsorted(nodes, "right")}
+
     def targets(self, horizon: int) -> Array:
         """[T, N, K], NaN outside `rows`."""
         targets = side_by_side([graph.where_present(graph.targets(horizon)) for graph in self.graphs], np.nan)
         return np.where(self.rows[..., None], targets, np.nan)
+
+
+def has_fixed_targets(graph: TemporalGraph) -> bool:
+    """Whether no node's `y` ever changes, so that its training steps would give away its test steps."""
+    if graph.y is None:
+        return False
+    lowest, highest = np.fmin.reduce(graph.y), np.fmax.reduce(graph.y)
+    return np.array_equal(lowest, highest, equal_nan=True)
+
+
+def without_targets(graph: TemporalGraph) -> TemporalGraph:
+    """As a fitted model gets it, with all of `y` missing."""
+    return graph if graph.y is None else graph.replace(y=np.broadcast_to(np.nan, graph.y.shape))
 
 
 def _targets_in(graph: TemporalGraph, rows: Array, horizon: int) -> Array:

@@ -87,6 +87,7 @@ class NeuralModel(BaseEstimator):
 
     name: ClassVar[str]  # in tables and saved files
     _by_name: ClassVar[dict[str, type["NeuralModel"]]] = {}
+    _format_1_settings: ClassVar[dict[str, Any]] = {}  # what a file means by not naming a setting
 
     hidden: int = 32
     horizon: int = 1
@@ -412,7 +413,8 @@ class NeuralModel(BaseEstimator):
     @classmethod
     def _from_saved(cls, saved: Saved, device: str, emission: None) -> "NeuralModel":
         _, description, tensors = saved
-        model = cls._by_name[description["name"]](**description["settings"]).set_params(device=device)
+        kind = cls._by_name[description["name"]]
+        model = kind(**kind._format_1_settings | description["settings"]).set_params(device=device)
         rules = Rules.rebuild(description["rules"], tensors)
         with private_generator(seeded_generator(0)):
             network = model._new_network(rules)

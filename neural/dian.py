@@ -15,6 +15,7 @@ from probgraph.neural.cells import GRU, Network, Output, State, detached, edge_s
 from probgraph.neural.snapshots import EdgeList, Snapshots, total_by
 
 _NARROWEST_HEAD = 8
+_LAG_GAIN = 10  # a score must move by several units to single out a lag, and an update moves a weight by about 0.01
 _LEAST_ATTENTION = 1e-300  # so that a node that abstains entirely still has shares that sum to 1
 
 
@@ -42,6 +43,7 @@ class DIANNetwork(Network):
         window: int,
         max_neighbours: int,
         abstain: bool,
+        lag_bias: bool,
         *,
         feedback: bool = True,
         recurrent: bool = True,
@@ -57,6 +59,7 @@ class DIANNetwork(Network):
         self.key_and_value = nn.Linear(hidden, 2 * inner, bias=False)
         self.mix, self.norm = nn.Linear(inner, hidden), nn.LayerNorm(hidden)
         nn.init.ones_(self.mix.bias)  # near 0, the norm magnifies noise and the ReLUs before it soon die
+        self.lag_bias = nn.Parameter(torch.zeros(window, heads, 1)) if lag_bias else None  # the oldest step first
 
     def _chosen(self, edges: EdgeList, n_nodes: int) -> tuple[EdgeList, Tensor]:
         """The edges to attend over, which in training are a sample at hubs, and the paper's scale for each."""
@@ -88,6 +91,8 @@ class DIANNetwork(Network):
         """What nodes encoded as `own` [N, hidden] hear, [N, hidden], and the shares of attention [window, heads, E]."""
         query = (self.query(own).index_select(0, window.receivers) * window.scale).T.contiguous()
         scores = (window.keys * query).unflatten(1, (self.heads, -1)).sum(2) + window.mask
+        if self.lag_bias is not None:
+            scores = scores + _LAG_GAIN * self.lag_bias[-len(scores) :]
         shares = edge_softmax(scores, window.receivers, len(own), n_silent)
         by_edge = (shares[:, :, None] * window.values.unflatten(1, (self.heads, -1))).sum(0).flatten(0, 1)
         heard = total_by(window.receivers, by_edge.T, len(own))
@@ -140,6 +145,9 @@ class DIAN(NeuralModel):
     abstain : bool
         Whether each node also has a silent neighbour, whose keys and values are 0. Attention alone only averages, so
         without it a node cannot tell one useful neighbour from three, nor ignore an only neighbour that is noise.
+    lag_bias : bool
+        Whether each head learns a score for each lag. Without it, attention cannot tell one step of the window from
+        another.
 
     Examples
     --------
@@ -150,11 +158,13 @@ class DIAN(NeuralModel):
 
     name = "DIAN"
     _ablation: ClassVar[dict[str, bool]] = {}
+    _format_1_settings: ClassVar[dict[str, Any]] = {"lag_bias": False}
 
     heads: int = 4
     window: int = 10
     max_neighbours: int = 32
     abstain: bool = True
+    lag_bias: bool = True
 
     @classmethod
     def paper(cls, *, synthetic: bool = False, **settings: Any) -> Self:
@@ -173,10 +183,11 @@ class DIAN(NeuralModel):
             Not yet fitted.
         """
         preset = {"hidden": 5 if synthetic else 128, "window": 20, "truncation": 20, "optimiser": "adagrad"}
-        return cls(abstain=False, learning_rate=0.01, max_epochs=100, patience=100).set_params(**preset | settings)
+        model = cls(abstain=False, lag_bias=False, learning_rate=0.01, max_epochs=100, patience=100)
+        return model.set_params(**preset | settings)
 
     def build(self, n_inputs: int, n_predicted: int) -> Network:
-        sizes = self.hidden, self.heads, self.window, self.max_neighbours, self.abstain
+        sizes = self.hidden, self.heads, self.window, self.max_neighbours, self.abstain, self.lag_bias
         return DIANNetwork(n_inputs, n_predicted, *sizes, **self._ablation)
 
     @torch.no_grad()

@@ -133,7 +133,7 @@ def comparison(table: pd.DataFrame, errors: pd.DataFrame, figure: Canvas | None 
     figure = canvas(figure, 12, max(3.5, 1 + 0.3 * len(ranked)))
     left, right = figure.subplots(1, 2)
 
-    colours = ["#a9b4c0" if verdict == "worse" else BLUE for verdict in ranked["versus_best"]]
+    colours = [BLUE if verdict in ("best", "within noise") else "#a9b4c0" for verdict in ranked["versus_best"]]
     left.barh(range(len(ranked)), ranked["mse"], xerr=ranked["mse_std"].fillna(0), color=colours)
     left.set_yticks(range(len(ranked)), [as_text(name) for name in ranked.index])
     left.set(xlabel="test MSE (blue: the best, or within noise of it)", ylim=(len(ranked) - 0.4, -0.6))

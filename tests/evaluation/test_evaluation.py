@@ -26,7 +26,6 @@ from probgraph.evaluation import (
     rolling_origins,
     time_split,
 )
-from probgraph.evaluation.comparison import exceeds_noise
 from probgraph.evaluation.readouts import MLPSettings, train_mlps
 from tests.oracles.models import random_graph, replaced
 
@@ -191,13 +190,6 @@ def test_a_failing_trial_is_reported_and_the_others_stand():
     assert result.trials["error"].notna().tolist() == [True, False]
     assert result.table["mse"].isna().tolist() == [False] * 5 + [True]
     assert "none: 1 failed. ValueError: n_states must be" in str(result)
-
-
-def test_the_noise_test_keeps_its_level_on_correlated_steps_and_finds_real_gaps():
-    rng, counts = np.random.default_rng(0), np.ones(60)
-    series = [np.convolve(rng.normal(size=61), [1, 0.8], "valid") for _ in range(100)]
-    assert sum(exceeds_noise(gaps, counts) for gaps in series) <= 7
-    assert sum(exceeds_noise(gaps + 1, counts) for gaps in series[:20]) >= 18
 
 
 def test_names_stay_text(tmp_path):

@@ -73,15 +73,16 @@ def test_the_dian_studies(study, published):
         assert result.table["failures"].eq("").all()
         assert result.table.loc["DIAN", "paper_rmse"] == figure
         assert_allclose(result.table.loc["DIAN", "rmse"], rmse_by_hand(neural.DIAN(), name), rtol=1e-5)
-    if study == "traffic":  # the flow rises by 4 a step, and the last known target is an hour old
-        assert_allclose(results[0].table.loc["Last value", "mse"] * 10, 4 * 24**2 + 6 * fallback_error(), rtol=1e-6)
+    assert results[0].table.loc["Last value", "mse"] == pytest.approx(results[0].table.loc["Mean", "mse"])
 
 
-def fallback_error():
-    """Until a target is known, Last value predicts the mean of those that it learned from."""
-    training, validation, test = real.traffic()
-    mean = np.nanmean(np.concatenate([graph.y.ravel() for graph in training + validation]))
-    return np.mean([(graph.y[:6] - mean) ** 2 for graph in test])
+def test_the_papers_own_dian_has_a_row():
+    row = reproduce("dynamic_noise", ["dian-paper"], grid="quick")[0].table.loc["DIAN-paper"]
+    training, validation, test = (part.graph for part in synthetic.splits("dynamic_noise"))
+    model = neural.DIAN.paper(synthetic=True, max_epochs=2).fit(training, validation)
+    assert_allclose(
+        row[["mse", "paper_rmse"]].astype(float), [np.nanmean((model.predict(test) - test.y) ** 2), 0.51], 1e-5
+    )
 
 
 def test_the_sensitivity_study():

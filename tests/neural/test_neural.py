@@ -61,6 +61,7 @@ def test_it_equals_its_dense_equations(name, form, monkeypatch):
 def test_the_papers_dian_equals_its_dense_equations():
     graph, model = simple_graph(timed=True), neural.DIAN.paper(synthetic=True, window=3, max_epochs=2, dtype="float64")
     assert_equals_dense(model.fit(graph, 7), graph, partial(DENSE["DIAN"], abstain=False))
+    assert model.network_.lag_bias is None
 
 
 def assert_equals_dense(model, graph, equations):
@@ -251,6 +252,17 @@ def test_attention_is_a_share_of_each_edge_in_the_users_order():
         for step, links in enumerate(adjacency(graph, True)):
             totals = np.bincount(graph.flat_edges.at(step).pairs[1], shares[step], 7)
             assert_allclose(totals, links.any(1) & graph.present[step], atol=1e-9)
+
+
+def test_dian_singles_out_one_lag():
+    x = np.random.default_rng(0).normal(size=(24, 200))
+    y, followers = np.full_like(x, np.nan), np.arange(100)
+    y[2:, :100] = x[:-2, 100:]
+    graph = pg.TemporalGraph(x, [followers + 100, followers], y=y)
+    # MLP encoders have no memory, so only attention can find the lag.
+    models = (neural.DIANMLP(hidden=8, truncation=4, max_epochs=12, lag_bias=bias).fit(graph) for bias in (True, False))
+    aware, blind = (np.nanmean((model.predict(graph) - graph.y) ** 2) for model in models)
+    assert aware < 0.05 < 0.5 < blind
 
 
 def test_hubs_are_sampled_evenly_in_training_only():

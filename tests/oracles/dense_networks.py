@@ -102,6 +102,11 @@ def dian(w, x, a, feedback=True, recurrent=True, abstain=True, heads=4, window=3
             memory = np.vstack([memory, np.zeros((abstain * min(t + 1, window), memory.shape[1]))])
             for head in np.split(np.arange(len(w_key)), heads):
                 scores = (memory @ w_key[head].T) @ (w["query.weight"][head] @ relu(h[i])) / np.sqrt(len(neighbours))
+                if "lag_bias" in w:
+                    by_step = np.tile(
+                        10 * w["lag_bias"][-min(t + 1, window) :, head[0] // len(head), 0], len(neighbours)
+                    )
+                    scores[: len(by_step)] += by_step
                 heard[i, head] = softmax(scores) @ memory @ w_value[head].T
         mixed = relu(linear(w, "mix", heard))
         normal = (mixed - mixed.mean(1, keepdims=True)) / np.sqrt(mixed.var(1, keepdims=True) + 1e-5)
