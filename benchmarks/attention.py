@@ -1,4 +1,4 @@
-"""On Dynamic Noise, how often DIAN pays least attention to the irrelevant neighbour; with and without `abstain`."""
+"""On Dynamic Noise, how often DIAN pays least attention to the irrelevant neighbour; by `abstain`."""
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ if __name__ == "__main__":
         errors, shares = [], []
         for seed in range(4):
             model = DIAN(hidden=5, learning_rate=0.03, max_epochs=40, abstain=abstain, random_state=seed, verbose=False)
-            model.fit(training.graph, validation.graph)
+            model.set_params(lag_bias=False).fit(training.graph, validation.graph)
             errors.append(np.sqrt(np.nanmean((model.predict(graph) - graph.y) ** 2)))
             edges = pd.DataFrame({"paid": model.attention(graph).mean(0), "relevant": relevant}).groupby(graph.edges[1])
             shares.append(1 - relevant[edges["paid"].idxmin()[edges["relevant"].any()]].mean())

@@ -88,7 +88,7 @@ def _catalogue(size: str) -> dict[str, Method]:
     return BASELINES | stacks | networks
 
 
-def _letters_and_digits(name: str) -> str:
+def letters_and_digits(name: str) -> str:
     return re.sub(r"[\W_]", "", name).lower()
 
 
@@ -96,6 +96,6 @@ def named(name: str, size: str) -> tuple[str, Method]:
     """The proper name and the method. Letter case and punctuation do not matter."""
     catalogue = _catalogue(check_choice("grid", size, SIZES))
     for known, method in catalogue.items():
-        if _letters_and_digits(known) == _letters_and_digits(name):
+        if letters_and_digits(known) == letters_and_digits(name):
             return known, method
     raise ValueError(f"There is no model {name!r}. The names are {', '.join(catalogue)}.")

@@ -15,7 +15,6 @@ from probgraph._core.typing import Array
 from probgraph.data.graph import TemporalGraph
 from probgraph.data.joining import side_by_side
 from probgraph.data.timeline import following
-from probgraph.evaluation.metrics import LOSS
 from probgraph.evaluation.predictions import INTERVAL_LEVELS, Cases, Prediction, Predictor, Settings
 from probgraph.evaluation.readouts import MLP, MLPSettings, train_mlps
 from probgraph.evaluation.splits import Task, without_targets
@@ -106,8 +105,8 @@ class Method(ABC):
 
 
 def validation_error(mean: Array, task: Task) -> float:
-    """The loss of `mean` [T, N, K] on the validation rows."""
-    return LOSS.measure(Cases.of(Prediction(mean), task.targets(task.checked)))
+    """The mean squared error of `mean` [T, N, K] on the validation rows."""
+    return float(np.square(Cases.of(Prediction(mean), task.targets(task.checked)).errors).mean())
 
 
 def predicts_own_values(task: Task) -> bool:
@@ -121,7 +120,7 @@ def predicts_own_values(task: Task) -> bool:
     return all(map(is_next_x, task.graphs))
 
 
-def _configured(estimator: Any, settings: Settings, seed: int) -> Any:
+def configured(estimator: Any, settings: Settings, seed: int) -> Any:
     """A quiet, seeded and unfitted copy."""
     model = clone(estimator).set_params(**settings)
     extra = {"random_state": seed, "verbose": False}
@@ -140,7 +139,7 @@ def _grouped_by_depth(estimator: Any, grid: Grid) -> list[list[Settings]]:
 def _fit_deepest(estimator: Any, group: list[Settings], task: Task) -> tuple[Any, list[int]]:
     """The one fit that serves a whole group, and each setting's depth."""
     depths = [settings.get("n_layers", getattr(estimator, "n_layers", 0)) for settings in group]
-    deepest = _configured(estimator, group[int(np.argmax(depths))], seed=0)
+    deepest = configured(estimator, group[int(np.argmax(depths))], seed=0)
     return _fit(deepest, task), depths
 
 
@@ -204,7 +203,7 @@ class Direct(Method):
         return [validation_error(_answers(model, "predict", task, **layer), task) for layer in layers]
 
     def fit(self, settings: Settings, task: Task, seed: int) -> Predictor:
-        model = _fit(_configured(self.estimator, settings, seed), task, learn_validation=True)
+        model = _fit(configured(self.estimator, settings, seed), task, learn_validation=True)
 
         def predict(graph: TemporalGraph) -> Prediction:
             if isinstance(model, BaseHMM4G):
@@ -286,7 +285,7 @@ class WithReadout(Method):
         return errors.tolist()
 
     def fit(self, settings: Settings, task: Task, seed: int) -> Predictor:
-        model = _fit(_configured(self.estimator, _model_settings(settings), seed), task)
+        model = _fit(configured(self.estimator, _model_settings(settings), seed), task)
         embeddings = _answers(model, "transform", task)
         learned, checked = task.targets(task.learned), task.targets(task.checked)
         readout: Ridge | MLP

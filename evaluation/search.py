@@ -16,8 +16,7 @@ from probgraph._core.progress import bars
 from probgraph._core.typing import StrPath
 from probgraph.data.graph import TemporalGraph
 from probgraph.evaluation.methods import Method
-from probgraph.evaluation.metrics import LOSS, METRICS, VALIDATION_COLUMN
-from probgraph.evaluation.predictions import Cases, Prediction, joined
+from probgraph.evaluation.questions import Question
 from probgraph.evaluation.splits import Task, Test
 from probgraph.models.auto_search import Settings
 
@@ -40,7 +39,7 @@ def fingerprint(part: Task | Test) -> str:
 def _contents(item: Any) -> Any:
     """In a form whose hash does not depend on how it lies in memory."""
     if isinstance(item, TemporalGraph):
-        arrays = [item.x, item.y, item.present, *vars(item.flat_edges).values()]
+        arrays = [item.x, item.y, item.present, item.covariates, *vars(item.flat_edges).values()]
         labels = [index.astype(str).tolist() for index in (item.nodes, item.times, item.features, item.origin)]
         return _contents(arrays), labels, item.first_step
     if isinstance(item, list):
@@ -93,42 +92,33 @@ def trial(method: Method, group: list[Settings], task: Task) -> Record:
     return {"errors": method.errors(group, task)}
 
 
-def final_run(method: Method, settings: Settings, seed: int, task: Task, test: Test) -> Record:
-    """Each metric's tally over the test rows, and the loss by step, or by node if nodes were held out."""
+def final_run(method: Method, settings: Settings, seed: int, question: Question, task: Task, test: Test) -> Record:
+    """Each metric's tally over the test rows, and the loss summed within each kind of unit."""
     began = time.perf_counter()
-    predict = method.fit(settings, task, seed)
+    predictor = method.fit(settings, task, seed)
     seconds = time.perf_counter() - began
-    prediction = joined([_checked(predict(graph), graph, task.horizon) for graph in test.graphs])
-    cases = Cases.of(prediction, test.targets(task.horizon))
-    if not np.isfinite(cases.errors).all():
-        raise ValueError("Some predictions are not finite.")
-    units = test.units(cases.steps, cases.nodes)
-    groups = {unit: np.unique(own, return_inverse=True)[1].repeat(cases.observed.sum(1)) for unit, own in units.items()}
+    scores = question.score(predictor, test)
+    groups = {unit: np.unique(own, return_inverse=True)[1] for unit, own in scores.units.items()}
     return {
-        "tallies": {metric.name: metric.tally(cases) for metric in METRICS},
-        "losses": {unit: np.bincount(own, LOSS.terms(cases)).tolist() for unit, own in groups.items()},
+        "tallies": scores.tallies,
+        "losses": {unit: np.bincount(own, scores.losses).tolist() for unit, own in groups.items()},
         "counts": np.bincount(next(iter(groups.values()))).tolist(),
         "seconds": seconds,
-        "chosen": prediction.chosen,
+        "chosen": scores.chosen,
     }
-
-
-def _checked(prediction: Prediction, graph: TemporalGraph, horizon: int) -> Prediction:
-    shape = graph.targets(horizon).shape
-    if prediction.mean.shape != shape:
-        raise ValueError(f"The predictions are {list(prediction.mean.shape)}, but the targets are {list(shape)}.")
-    return prediction
 
 
 class Outcome(NamedTuple):
     """Of one method on one split."""
 
-    trials: list[Record]  # each with "settings", and its validation loss or an "error"
+    trials: list[Record]  # each with "settings", and its validation "loss" or an "error"
     chosen: Settings | None  # None if every trial failed
     runs: list[Record]  # per seed, from `final_run`
 
 
-def search(methods: dict[str, Method], task: Task, test: Test, n_seeds: int, runner: JobRunner) -> dict[str, Outcome]:
+def search(
+    question: Question, methods: dict[str, Method], task: Task, test: Test, n_seeds: int, runner: JobRunner
+) -> dict[str, Outcome]:
     """Choose each method's settings, then score them. Only final runs are given the test rows."""
     task_hash = fingerprint(task)
     grids = {name: method.candidates(task) for name, method in methods.items()}
@@ -141,12 +131,12 @@ def search(methods: dict[str, Method], task: Task, test: Test, n_seeds: int, run
         trials[name] += _trial_records(group, record)
     for name, tried in trials.items():
         if finished := [item for item in tried if "error" not in item]:
-            chosen[name] = min(finished, key=lambda item: item[VALIDATION_COLUMN])["settings"]
+            chosen[name] = min(finished, key=lambda item: item["loss"])["settings"]
 
     data_hash, jobs = task_hash + fingerprint(test), []
     for name, settings in chosen.items():
         for seed in range(n_seeds if methods[name].is_random else 1):
-            run = methods[name], settings, seed
+            run = methods[name], settings, seed, question
             jobs.append(Job(name, final_run, (*run, task, test), (data_hash, run)))
     outcomes = {name: Outcome(trials[name], chosen.get(name), []) for name in methods}
     for job, record in zip(jobs, runner.run("final runs", jobs), strict=True):
@@ -159,6 +149,6 @@ def _trial_records(group: list[Settings], job: Record) -> list[Record]:
     failure = {"error": job.get("error", "The validation error is not finite.")}
     losses = job.get("errors", [math.nan] * len(group))
     return [
-        {"settings": settings} | ({VALIDATION_COLUMN: loss} if math.isfinite(loss) else failure)
+        {"settings": settings} | ({"loss": loss} if math.isfinite(loss) else failure)
         for settings, loss in zip(group, losses, strict=True)
     ]

@@ -77,6 +77,12 @@ class Test(NamedTuple):
     rows: Array  # [T, N], over those graphs side by side
     by_node: bool  # whether nodes, not steps, are the units that were held out
 
+    @property
+    def steps(self) -> range:
+        """From the first that is tested to the last."""
+        tested = np.flatnonzero(self.rows.any(1)).tolist()
+        return range(tested[0], tested[-1] + 1)
+
     def units(self, steps: Array, nodes: Array) -> dict[str, Array]:
         """For cases at these steps and nodes, each way in which they group. What was held out comes first."""
         if not self.by_node:
@@ -88,6 +94,16 @@ class Test(NamedTuple):
         """[T, N, K], NaN outside `rows`."""
         targets = side_by_side([graph.where_present(graph.targets(horizon)) for graph in self.graphs], np.nan)
         return np.where(self.rows[..., None], targets, np.nan)
+
+
+def require_targets(task: Task, test: Test) -> None:
+    for name, targets in [
+        ("training", task.targets(task.learned)),
+        ("validation", task.targets(task.checked)),
+        ("test", test.targets(task.horizon)),
+    ]:
+        if np.isnan(targets).all():
+            raise ValueError(f"The {name} rows have no targets: the data is too short for this split.")
 
 
 def has_fixed_targets(graph: TemporalGraph) -> bool:

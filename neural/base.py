@@ -2,7 +2,8 @@
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -24,9 +25,10 @@ from probgraph.io.format import Saved, write_saved
 from probgraph.neural import training
 from probgraph.neural.batches import Union
 from probgraph.neural.cells import Network
-from probgraph.neural.preprocessor import Rules, hold_out, only_rows, targets_of
+from probgraph.neural.preprocessor import Rules, hold_out, only_rows, targets_of, with_one_hot_targets
 from probgraph.neural.snapshots import Snapshots
 from probgraph.neural.training import OPTIMISERS, Lesson
+from probgraph.preprocessing.scaling import Scaling
 
 _INFERENCE_NODES = 4096  # per batch, where no gradient is kept
 # The settings that must be positive integers: those of every model, and those of some.
@@ -46,8 +48,9 @@ class NeuralModel(BaseEstimator):
         Units per layer.
     horizon : int
         How far ahead a graph without `y` is predicted.
-    head : {"point", "gaussian"}
+    head : {"point", "gaussian", "categorical"}
         "point" learns by squared error. "gaussian" learns a deviation too, and has a likelihood and intervals.
+        "categorical" learns the class numbers in `y`, and `predict` gives each class's probability.
     scale : {"pooled", "node"}
         Whether inputs and targets are standardised over all nodes, or for each node label separately.
     use_weights : bool
@@ -130,7 +133,7 @@ class NeuralModel(BaseEstimator):
         for name, value in self.get_params().items():
             if name in _COUNTS + _COUNTS_OF_SOME:
                 check_integer(name, value, 1)
-        for name, choices in [("head", ("point", "gaussian")), ("scale", ("pooled", "node")), ("dtype", DTYPES)]:
+        for name, choices in [("head", training.HEADS), ("scale", ("pooled", "node")), ("dtype", DTYPES)]:
             check_choice(name, getattr(self, name), choices)
         check_choice("optimiser", self.optimiser, OPTIMISERS)
         check_number("learning_rate", self.learning_rate, 0)
@@ -156,13 +159,17 @@ class NeuralModel(BaseEstimator):
     def _learn(
         self, network: Network, lessons: list[Lesson], checks: list[Lesson], rng: Generator
     ) -> dict[str, list[float]]:
+        return self._descend(network, lessons, checks, partial(training.head_loss, self.head), rng)
+
+    def _descend(
+        self, network: Network, lessons: list[Lesson], checks: list[Lesson], loss: training.Loss, rng: Generator
+    ) -> dict[str, list[float]]:
         optimiser = OPTIMISERS[self.optimiser](
             network.parameters(), self.learning_rate, weight_decay=self.weight_decay, foreach=True
         )
         with bars(self.verbose, [self.name], self.max_epochs) as report:
-            gaussian = self.head == "gaussian"
             return training.train(
-                network, optimiser, lessons, checks, gaussian, self.max_epochs, self.patience, rng, report
+                network, optimiser, lessons, checks, loss, self.max_epochs, self.patience, rng, report
             )
 
     def fit(self, graphs: Graphs, validation: Any = None) -> Self:
@@ -183,8 +190,12 @@ class NeuralModel(BaseEstimator):
         """
         self._check_settings()
         data = hold_out(require_unsharded(graphs, self.name), validation, self.horizon)
+        if self.head == "categorical":
+            data = data._replace(graphs=with_one_hot_targets(data.graphs))
         dtype, rng = DTYPES[self.dtype], seeded_generator(self.random_state)
         rules = Rules.learn(data, self.horizon, self.scale == "node", self.use_weights)
+        if self.head == "categorical":
+            rules = replace(rules, targets=Scaling.identity(rules.n_targets))
         union = rules.union(data.graphs, dtype)
         centre, spread = rules.target_units(data.graphs)
         targets = targets_of(data.graphs, self.horizon).sub_(centre).div_(spread).to(dtype)
@@ -281,6 +292,8 @@ class NeuralModel(BaseEstimator):
             In the units of the targets.
         """
         prediction = self._run(graphs, "prediction")
+        if self._setting("head") == "categorical":
+            prediction = prediction.double().softmax(2)
         centre, spread = self._rules.target_units(as_graph_list(graphs))
         return to_numpy_like(graphs, _apart(graphs, prediction[..., : self._rules.n_targets] * spread + centre))
 

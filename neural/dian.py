@@ -15,7 +15,7 @@ from probgraph.neural.cells import GRU, Network, Output, State, detached, edge_s
 from probgraph.neural.snapshots import EdgeList, Snapshots, total_by
 
 _NARROWEST_HEAD = 8
-_LAG_GAIN = 10  # a score must move by several units to single out a lag, and an update moves a weight by about 0.01
+_LAG_GAIN = 3  # a score must move by several units to single out a lag, and an update moves a weight by about 0.01
 _LEAST_ATTENTION = 1e-300  # so that a node that abstains entirely still has shares that sum to 1
 
 

@@ -1,6 +1,7 @@
 """The HMM4G paper's baselines: each one's own settings, and its network from convolutional.py."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -284,10 +285,26 @@ class DynGESN(NeuralModel):
         scales = (check_number(name, getattr(self, name), 0) for name in ("radius", "input_scale"))
         return ReservoirNetwork(n_inputs, n_predicted, self.hidden, self.n_layers, leak, *scales)
 
+    def _descend(
+        self,
+        network: Network,
+        lessons: list[Lesson],
+        checks: list[Lesson],
+        loss: training.Loss,
+        rng: np.random.Generator,
+    ) -> dict[str, list[float]]:
+        """Classes and links have no ridge solution, so their output layer learns by gradient."""
+        assert isinstance(network, ReservoirNetwork)
+        network.stabilise([run for lesson in lessons for run in lesson.runs])
+        network.head.requires_grad_()
+        return super()._descend(network, lessons, checks, loss, rng)
+
     @torch.no_grad()
     def _learn(
         self, network: Network, lessons: list[Lesson], checks: list[Lesson], rng: np.random.Generator
     ) -> dict[str, list[float]]:
+        if self.head == "categorical":
+            return super()._learn(network, lessons, checks, rng)
         assert isinstance(network, ReservoirNetwork)
         network.stabilise([run for lesson in lessons for run in lesson.runs])
 
@@ -303,9 +320,9 @@ class DynGESN(NeuralModel):
         n_targets, head = len(readout.intercept), network.head
         head.weight.zero_()[:n_targets] = torch.tensor(readout.weights.T)
         head.bias[:n_targets] = torch.tensor(readout.intercept)
-        gaussian = self.head == "gaussian"
-        if gaussian:
+        if self.head == "gaussian":
             deviations = np.sqrt(readout.validation_errors).clip(*_DEVIATION_LIMITS)
             head.bias[n_targets:] = torch.tensor(np.log(np.expm1(deviations)))  # the inverse of softplus
         pairs = {"training": lessons, "validation": checks or lessons}
-        return {name: [training.evaluate(network, items, gaussian, 0)] for name, items in pairs.items()}
+        loss = partial(training.head_loss, self.head)
+        return {name: [training.evaluate(network, items, loss, 0)] for name, items in pairs.items()}

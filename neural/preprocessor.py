@@ -86,6 +86,24 @@ def targets_of(graphs: Sequence[TemporalGraph], horizon: int, width: int | None 
     return _where_present(graphs, arrays)
 
 
+def class_numbers(graph: TemporalGraph) -> Array:
+    """[T, N, 1]: the graph's `y`, checked."""
+    if graph.classes is None or graph.y is None or graph.y.shape[2] != 1:
+        raise ValueError("Learning classes needs a graph with `classes`, and one class number per node in `y`.")
+    graph.refuse(~np.isin(graph.y, np.arange(len(graph.classes))) & ~np.isnan(graph.y), "no class has that number", "y")
+    return graph.y
+
+
+def with_one_hot_targets(graphs: Sequence[TemporalGraph]) -> list[TemporalGraph]:
+    """From class numbers in `y` to a column per class."""
+    ys = list(map(class_numbers, graphs))
+    names, *others = {tuple(graph.classes) for graph in graphs if graph.classes is not None}
+    if others:
+        raise ValueError("The graphs must have the same classes, in the same order.")
+    columns = (np.where(np.isnan(y), np.nan, y == np.arange(len(names))) for y in ys)
+    return [graph.replace(y=y, classes=None) for graph, y in zip(graphs, columns, strict=True)]
+
+
 @dataclass(frozen=True)
 class Rules:
     """How graphs become a network's inputs, and how its outputs return to the targets' units."""
@@ -143,6 +161,7 @@ class Rules:
 
     @classmethod
     def rebuild(cls, saved: dict[str, Any], tensors: Tensors) -> "Rules":
-        pairs = tensors["scaling.inputs"], tensors["scaling.targets"]
-        inputs, targets = (Scaling(pair[0], pair[1], labels.from_json(saved["scaled_nodes"])) for pair in pairs)
+        pairs, nodes = (tensors["scaling.inputs"], tensors["scaling.targets"]), labels.from_json(saved["scaled_nodes"])
+        # Classes have only the pooled row.
+        inputs, targets = (Scaling(pair[0], pair[1], nodes[: pair.shape[1] - 1]) for pair in pairs)
         return cls(labels.from_json(saved["features"]), inputs, targets, saved["flags_gaps"], saved["weight_unit"])

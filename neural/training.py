@@ -2,8 +2,8 @@
 
 import copy
 import math
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,17 +18,19 @@ from probgraph.neural.snapshots import Snapshots
 OPTIMISERS = {"adam": torch.optim.Adam, "adagrad": torch.optim.Adagrad}
 _LARGEST_GRADIENT = 1.0
 _LEAST_DEVIATION = 1e-3
+HEADS = ("point", "gaussian", "categorical")
+Loss = Callable[[Tensor, Any], tuple[Tensor, int]]  # from a run's predictions and targets to a sum and a count
 
 
 class Lesson(NamedTuple):
     """One batch of nodes, cut into runs of steps that gradients do not cross."""
 
     runs: list[Snapshots]
-    targets: Sequence[Tensor]  # per run, [T, n_outputs, K] standardised; NaN where there is none
+    targets: Sequence[Any]  # per run, as the loss reads them
 
     @classmethod
     def of(cls, data: Snapshots, targets: Tensor, length: int) -> "Lesson":
-        """It ends at the last target."""
+        """`targets` [T, n_outputs, K] are NaN where there is none. It ends at the last one."""
         stop = int(targets.isfinite().flatten(1).any(1).nonzero().max()) + 1
         runs = [data.during(start, min(start + length, stop)) for start in range(0, stop, length)]
         return cls(runs, targets[:stop].split(length))
@@ -59,18 +61,25 @@ def _gaussian_loss(errors: Tensor, deviation: Tensor) -> Tensor:
     return -gaussian_log_density(errors, deviation) - HALF_LOG_TWO_PI
 
 
-def _losses(network: Network, lesson: Lesson, gaussian: bool) -> Iterator[tuple[Tensor, int]]:
+def head_loss(head: str, prediction: Tensor, targets: Tensor) -> tuple[Tensor, int]:
+    """The `Loss` of one of `HEADS`. Targets are standardised, or for classes, one-hot."""
+    expected = (*targets.shape[:2], head_width(targets.shape[2], gaussian=head == "gaussian"))
+    if prediction.shape != expected:
+        raise ValueError(f"The network predicts {list(prediction.shape)}, but the targets need {list(expected)}.")
+    seen, known = is_observed(targets), targets.nan_to_num(0, posinf=torch.inf, neginf=-torch.inf)
+    if head == "categorical":
+        return -(known * prediction.log_softmax(2)).sum(), int(seen[..., 0].count_nonzero())
+    mean, deviation = mean_and_deviation(prediction) if head == "gaussian" else (prediction, None)
+    terms = (mean - known).square() if deviation is None else _gaussian_loss(mean - known, deviation)
+    return terms.where(seen, 0).sum(), int(seen.count_nonzero())
+
+
+def _losses(network: Network, lesson: Lesson, loss: Loss) -> Iterator[tuple[Tensor, int]]:
     """For each run that has targets, the sum of its losses, and their number."""
-    for (_, prediction, _), targets in zip(outputs(network, lesson.runs), lesson.targets, strict=True):
-        expected = (*targets.shape[:2], head_width(targets.shape[2], gaussian=gaussian))
-        if prediction.shape != expected:
-            raise ValueError(f"The network predicts {list(prediction.shape)}, but the targets need {list(expected)}.")
-        seen = is_observed(targets)
-        if count := int(seen.count_nonzero()):
-            mean, deviation = mean_and_deviation(prediction) if gaussian else (prediction, None)
-            errors = mean - targets.nan_to_num(0, posinf=torch.inf, neginf=-torch.inf)
-            terms = errors.square() if deviation is None else _gaussian_loss(errors, deviation)
-            yield terms.where(seen, 0).sum(), count
+    for output, targets in zip(outputs(network, lesson.runs), lesson.targets, strict=True):
+        total, count = loss(output.prediction, targets)
+        if count:
+            yield total, count
 
 
 def _mean_loss(parts: list[tuple[Tensor, int]], name: str, epoch: int) -> float:
@@ -83,21 +92,21 @@ def _mean_loss(parts: list[tuple[Tensor, int]], name: str, epoch: int) -> float:
 
 
 @torch.no_grad()
-def evaluate(network: Network, lessons: list[Lesson], gaussian: bool, epoch: int) -> float:
+def evaluate(network: Network, lessons: list[Lesson], loss: Loss, epoch: int) -> float:
     """The mean loss, with no update. `epoch` is for the error message."""
     network.eval()
-    return _mean_loss([part for lesson in lessons for part in _losses(network, lesson, gaussian)], "validation", epoch)
+    return _mean_loss([part for lesson in lessons for part in _losses(network, lesson, loss)], "validation", epoch)
 
 
 def train_epoch(
-    network: Network, optimiser: torch.optim.Optimizer, lessons: list[Lesson], gaussian: bool, epoch: int
+    network: Network, optimiser: torch.optim.Optimizer, lessons: list[Lesson], loss: Loss, epoch: int
 ) -> float:
     """Update once per run of each lesson, and return the mean loss."""
     network.train()
     parts, parameters = [], list(network.parameters())
     with torch.enable_grad():
         for lesson in lessons:
-            for total, count in _losses(network, lesson, gaussian):
+            for total, count in _losses(network, lesson, loss):
                 optimiser.zero_grad()
                 (total / count).backward()
                 torch.nn.utils.clip_grad_norm_(parameters, _LARGEST_GRADIENT, foreach=True)
@@ -111,7 +120,7 @@ def train(
     optimiser: torch.optim.Optimizer,
     training: list[Lesson],
     validation: list[Lesson],
-    gaussian: bool,
+    loss: Loss,
     max_epochs: int,
     patience: int,
     rng: np.random.Generator,
@@ -124,8 +133,8 @@ def train(
     history: dict[str, list[float]] = {"training": [], "validation": []}
     for epoch in range(max_epochs):
         lessons = [training[index] for index in rng.permutation(len(training))]
-        history["training"].append(train_epoch(network, optimiser, lessons, gaussian, epoch))
-        history["validation"].append(evaluate(network, validation or training, gaussian, epoch))
+        history["training"].append(train_epoch(network, optimiser, lessons, loss, epoch))
+        history["validation"].append(evaluate(network, validation or training, loss, epoch))
         report(0, f"validation loss {history['validation'][-1]:.4f}")
         waited = epoch - int(np.argmin(history["validation"]))
         if waited == 0:

@@ -30,7 +30,7 @@ Switch = bool | None
 ModelFile = Annotated[Path | None, typer.Option("--model", "-m", help="A saved model; without it, one is fitted now.")]
 Until = Annotated[Count, typer.Option(help="Fit on the steps before this one.", rich_help_panel="Fitting")]
 Plot = Annotated[Path | None, typer.Option(help="Also draw the result: .png, .svg or .pdf.")]
-Report = Annotated[Path | None, out_option("Also write a report (.html) or the table (.csv, .parquet).")]
+Report = Annotated[Path | None, out_option("Also write a report (.html, .md, .tex) or the table (.csv, .parquet).")]
 
 
 @dataclass

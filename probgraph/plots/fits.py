@@ -108,7 +108,7 @@ def attention(
 
 
 def comparison(table: pd.DataFrame, errors: pd.DataFrame, figure: Canvas | None = None) -> Figure:
-    """Draw each model's test MSE, and how the five best gather error beyond the best's.
+    """Draw each model's test score, and how the five best gather loss beyond the best's.
 
     Parameters
     ----------
@@ -129,18 +129,20 @@ def comparison(table: pd.DataFrame, errors: pd.DataFrame, figure: Canvas | None 
     >>> result = pg.evaluation.compare(pg.datasets.simulate_outbreak(8, 40), ["mean"], n_seeds=1)
     >>> figure = pg.plots.comparison(result.table, result.errors)
     """
-    ranked = table.dropna(subset="mse").sort_values("mse")
+    measure, loss = table.columns[0], errors.columns.name or "MSE"
+    ranked = table.dropna(subset=measure).sort_values(measure, ascending=measure != "auc")
     figure = canvas(figure, 12, max(3.5, 1 + 0.3 * len(ranked)))
     left, right = figure.subplots(1, 2)
 
     colours = [BLUE if verdict in ("best", "within noise") else "#a9b4c0" for verdict in ranked["versus_best"]]
-    left.barh(range(len(ranked)), ranked["mse"], xerr=ranked["mse_std"].fillna(0), color=colours)
+    left.barh(range(len(ranked)), ranked[measure], xerr=ranked[f"{measure}_std"].fillna(0), color=colours)
     left.set_yticks(range(len(ranked)), [as_text(name) for name in ranked.index])
-    left.set(xlabel="test MSE (blue: the best, or within noise of it)", ylim=(len(ranked) - 0.4, -0.6))
+    shown = "AUC" if measure == "auc" else loss
+    left.set(xlabel=f"test {shown} (blue: the best, or within noise of it)", ylim=(len(ranked) - 0.4, -0.6))
 
     leaders = ranked.index[:_MOST_ERROR_CURVES]
     for name in leaders:
         right.plot((errors[name] - errors[leaders[0]]).cumsum())
     right.legend(right.lines, [as_text(name) for name in leaders], frameon=False)
-    right.set(xlabel=errors.index.name, ylabel="running sum of MSE above the best's")
+    right.set(xlabel=errors.index.name, ylabel=f"running sum of {loss} above the best's")
     return figure

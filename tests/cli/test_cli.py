@@ -171,6 +171,14 @@ def test_compare(run, files, tmp_path):
     assert pd.read_csv("table.csv")["model"].tolist() == ["Mean", "Linear", "Last value", "Lagged linear", "Simple-FF"]
 
 
+def test_compare_infers_links_from_a_list_of_events(run):
+    edges = pg.datasets.simulate_contacts(20, 12).flat_edges
+    pd.DataFrame({"time": edges.steps, "source": edges.pairs[0], "target": edges.pairs[1]}).to_csv("m.csv", index=False)
+    status, output = run("compare m.csv --models edgebank")
+    assert (status, "m.csv: Predicting links" in output, "Decayed Katz" in output) == (0, True, True)
+    assert "--horizon takes" in run("compare m.csv --horizon 4-1")[1]
+
+
 def test_reproduce_prints_our_own_result_beside_the_papers(run):
     status, output = run("reproduce pedalme --models mean,hmm4g --quick -o table.csv")
     row = pd.read_csv("table.csv", index_col="model").loc["HMM4G"]

@@ -194,11 +194,14 @@ def test_a_failing_trial_is_reported_and_the_others_stand():
 
 def test_names_stay_text(tmp_path):
     result = compare(GRAPH, {"<script>$x^$</script>": SMALL, "=1+1": SMALL}, n_seeds=1)
-    for name in ("r.html", "r.csv"):
+    for name in ("r.html", "r.csv", "r.md", "r.tex"):
         result.save(tmp_path / name)
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
     assert "&lt;script&gt;" in page
     assert "<script" not in page
+    assert "trials" not in page.split("base64")[1].split('">')[1]
+    assert r"| \<script\>\$x^\$\</script\> " in (tmp_path / "r.md").read_text(encoding="utf-8")
+    assert r"\textless{}script\textgreater{}\$x\textasciicircum{}\$" in (tmp_path / "r.tex").read_text(encoding="utf-8")
     assert "http" not in page.split("base64")[0]
     assert pd.read_csv(tmp_path / "r.csv")["model"].iloc[-1] == "'=1+1"
 

@@ -76,8 +76,12 @@ def test_the_report_shows_the_tables_numbers_and_verdicts():
     networks = [neural.SimpleFF(hidden=4, max_epochs=1, random_state=seed) for seed in range(2)]
     result = compare(walk, networks[0], n_seeds=2)
     errors = [np.nanmean((model.fit(walk[:180], 160).predict(walk) - walk.targets())[180:] ** 2) for model in networks]
-    lines = {line.split()[0]: line for line in str(result).splitlines() if line}
-    assert f"{np.mean(errors):.3f} ± {np.std(errors, ddof=1):.3f}" in lines["Simple-FF"]
+    lines = {line.split()[0]: line for line in str(result).split("\n\n")[2].splitlines()}
+    assert lines["Simple-FF"].split()[1:3] == [f"{np.mean(errors):.3f}", f"{np.std(errors, ddof=1):.3f}"]
+    rows = str(result).split("\n\n")[2].splitlines()[1:]
+    assert [row.split("  ")[0] for row in rows] == result.table["mse"].sort_values().index.tolist()
+    assert len({row.index(".") for row in rows}) == 1
+    assert all(text in str(result) for text in ("1 step ahead", "8 nodes over 200 steps", "test from 180 to 199"))
     assert "%" not in lines["Simple-FF"]
     assert f"{result.table.loc['Mean', 'coverage']:.1%}" in lines["Mean"]
     assert result.table.loc["Mean", "versus_best"] == "worse"

@@ -220,7 +220,9 @@ def test_gradients_are_clipped_to_norm_1():
     parameters = list(model.network_.parameters())
     before = torch.nn.utils.parameters_to_vector(parameters).detach()
     lesson = training.Lesson.of(model.snapshots(graph), torch.full(graph.x.shape, 1e3), len(graph))
-    training.train_epoch(model.network_, torch.optim.SGD(parameters, lr=1), [lesson], False, 0)
+    training.train_epoch(
+        model.network_, torch.optim.SGD(parameters, lr=1), [lesson], partial(training.head_loss, "point"), 0
+    )
     assert_allclose((torch.nn.utils.parameters_to_vector(parameters).detach() - before).norm(), 1, rtol=1e-6)
 
 
@@ -260,7 +262,7 @@ def test_dian_singles_out_one_lag():
     y[2:, :100] = x[:-2, 100:]
     graph = pg.TemporalGraph(x, [followers + 100, followers], y=y)
     # MLP encoders have no memory, so only attention can find the lag.
-    models = (neural.DIANMLP(hidden=8, truncation=4, max_epochs=12, lag_bias=bias).fit(graph) for bias in (True, False))
+    models = (neural.DIANMLP(hidden=8, truncation=4, max_epochs=12, learning_rate=0.03, lag_bias=bias).fit(graph) for bias in (True, False))
     aware, blind = (np.nanmean((model.predict(graph) - graph.y) ** 2) for model in models)
     assert aware < 0.05 < 0.5 < blind
 
@@ -293,7 +295,10 @@ def test_bad_input_and_divergence_are_named():
         (lambda: neural.DIAN(heads=0).fit(graph), "heads must be"),
         (
             lambda: training.evaluate(
-                model.network_, [training.Lesson.of(model.snapshots(graph), targets, 12)], False, 0
+                model.network_,
+                [training.Lesson.of(model.snapshots(graph), targets, 12)],
+                partial(training.head_loss, "point"),
+                0,
             ),
             r"predicts \[12, 7, 2\], but the targets need \[12, 7, 1\]",
         ),

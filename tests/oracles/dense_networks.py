@@ -104,7 +104,7 @@ def dian(w, x, a, feedback=True, recurrent=True, abstain=True, heads=4, window=3
                 scores = (memory @ w_key[head].T) @ (w["query.weight"][head] @ relu(h[i])) / np.sqrt(len(neighbours))
                 if "lag_bias" in w:
                     by_step = np.tile(
-                        10 * w["lag_bias"][-min(t + 1, window) :, head[0] // len(head), 0], len(neighbours)
+                        3 * w["lag_bias"][-min(t + 1, window) :, head[0] // len(head), 0], len(neighbours)
                     )
                     scores[: len(by_step)] += by_step
                 heard[i, head] = softmax(scores) @ memory @ w_value[head].T

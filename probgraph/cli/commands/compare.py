@@ -1,11 +1,27 @@
 """`probgraph compare`."""
 
+from dataclasses import replace
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import probgraph as pg
-from probgraph.cli.options import Count, Data, Plot, Report, Searching
+from probgraph.cli.options import Count, Data, Plot, Report, Searching, Text
+
+_FURTHEST_HORIZON = 100_000
+
+
+def _horizons(text: str) -> int | list[int]:
+    """A number, or a list if the text has commas or ranges."""
+    horizons: list[int] = []
+    for part in text.split(","):
+        first, dash, last = (piece.strip() for piece in part.partition("-"))
+        last = last if dash else first
+        if not (first.isdecimal() and last.isdecimal() and 1 <= int(first) <= int(last) <= _FURTHEST_HORIZON):
+            raise ValueError(f"--horizon takes 1 to {_FURTHEST_HORIZON:,} steps, as 4, 1-4 or 1,2,4, not {text!r}.")
+        horizons += range(int(first), int(last) + 1)
+    return horizons[0] if text.strip().isdecimal() else horizons
 
 
 def compare(
@@ -13,7 +29,8 @@ def compare(
     searching: Searching,
     out: Report = None,
     plot: Plot = None,
-    horizon: Annotated[int, typer.Option(min=1, help="How many steps ahead to predict.")] = 1,
+    task: Annotated[Text, typer.Option(help="values, classes or links.", show_default="what the data holds")] = None,
+    horizon: Annotated[str, typer.Option(help="How many steps ahead to predict; or several, as 1-4 or 1,2,4.")] = "1",
     origins: Annotated[Count, typer.Option(min=1, help="Backtest on this many periods, not just the last.")] = None,
     by_node: Annotated[bool, typer.Option("--by-node", help="Hold out nodes, not steps.")] = False,
 ) -> None:
@@ -26,10 +43,12 @@ def compare(
     if origins and by_node:
         raise ValueError("--origins and --by-node are different splits: give one.")
     arguments = searching.given()
+    arguments.update(task=task, horizon=_horizons(horizon))
     graphs = load_graphs(data, predicts_targets=True)
     if origins:
         arguments["split"] = pg.evaluation.rolling_origins(graphs[0], origins)
     if by_node:
         arguments["split"] = pg.evaluation.node_split(graphs[0])
-    result = pg.evaluation.compare(graphs if len(graphs) > 1 else graphs[0], horizon=horizon, **arguments)
-    report_comparisons([result], out, plot)
+    result = pg.evaluation.compare(graphs if len(graphs) > 1 else graphs[0], **arguments)
+    targets = f" ({data.targets})" if data.targets and task != "links" else ""
+    report_comparisons([replace(result, title=f"{Path(data.data).name}: {result.title}{targets}")], out, plot)
