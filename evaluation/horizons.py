@@ -45,7 +45,7 @@ class Horizons(Question):
         self.horizon = self.horizons[-1]
 
     def title(self, graph: TemporalGraph) -> str:
-        return f"Forecasting {feature_names(graph)}, {', '.join(map(str, self.horizons))} steps ahead"
+        return f"Forecasting {feature_names(graph)} at horizons {', '.join(map(str, self.horizons))}"
 
     def default_splits(self, graph: TemporalGraph, grid: str) -> list[Split]:
         return [time_split(graph, test=0.2)]

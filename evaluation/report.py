@@ -81,7 +81,7 @@ class Comparison:
             if (published := table.get(f"paper_{metric.name}")) is not None:
                 columns.append((f"Paper's {metric.heading}", _numbers(published, ".3f"), True))
         columns.append(("Fit, s", _numbers(table["fit_seconds"], ".2f"), True))
-        return _table([*columns, ("Against best", table["versus_best"].fillna("failed"), False)])
+        return _table([*columns, ("Against best", table["versus_best"].astype(object).fillna("failed"), False)])
 
     def _horizons(self, models: pd.Index) -> list[Block]:
         if self.by_horizon is None or self.by_horizon.empty:
@@ -101,9 +101,7 @@ class Comparison:
         ranking = self.metrics[0]
         table = self.table.sort_values(ranking.name, ascending=not ranking.higher_is_better, kind="stable")
         scores = self._scores(table)
-        notes = [
-            f"Scores are on the test part, and settings were chosen before it. Models are ranked by {ranking.heading}."
-        ]
+        notes = [f"Models are ranked by their test {ranking.heading}. Settings were chosen without the test part."]
         if "±" in scores.rows[0]:
             notes.append("± is the deviation over seeds, which a model that ran once lacks.")
         if any(_BLANK in row for row in scores.rows):

@@ -50,5 +50,5 @@ def compare(
     if by_node:
         arguments["split"] = pg.evaluation.node_split(graphs[0])
     result = pg.evaluation.compare(graphs if len(graphs) > 1 else graphs[0], **arguments)
-    targets = f" ({data.targets})" if data.targets and task != "links" else ""
-    report_comparisons([replace(result, title=f"{Path(data.data).name}: {result.title}{targets}")], out, plot)
+    targets = f", target {data.targets}" if data.targets and task != "links" else ""
+    report_comparisons([replace(result, title=f"{Path(data.data).name}{targets}: {result.title}")], out, plot)
