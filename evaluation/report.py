@@ -20,7 +20,8 @@ REPORT_SUFFIXES = (".html", ".md", ".tex", ".csv", ".parquet")
 _BLANK = "n/a"
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; margin: 2rem auto; max-width: 78rem; padding: 0 1rem; color: #1c2430 }
-div { overflow-x: auto } table { border-collapse: collapse; font-variant-numeric: tabular-nums; font-size: 14px }
+div { overflow-x: auto; margin: 1.5rem 0 } td:last-child { white-space: normal }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums; font-size: 14px }
 th, td { padding: .35rem .6rem; border-bottom: 1px solid #d8dde4; text-align: left; white-space: nowrap }
 .number { text-align: right } h1 { font-size: 1.5rem } img { max-width: 100% } summary { cursor: pointer }
 """

@@ -134,15 +134,15 @@ def comparison(table: pd.DataFrame, errors: pd.DataFrame, figure: Canvas | None 
     figure = canvas(figure, 12, max(3.5, 1 + 0.3 * len(ranked)))
     left, right = figure.subplots(1, 2)
 
-    colours = [BLUE if verdict in ("best", "within noise") else "#a9b4c0" for verdict in ranked["versus_best"]]
+    colours = ["#a9b4c0" if verdict == "worse" else BLUE for verdict in ranked["versus_best"]]
     left.barh(range(len(ranked)), ranked[measure], xerr=ranked[f"{measure}_std"].fillna(0), color=colours)
     left.set_yticks(range(len(ranked)), [as_text(name) for name in ranked.index])
     shown = "AUC" if measure == "auc" else loss
-    left.set(xlabel=f"test {shown} (blue: the best, or within noise of it)", ylim=(len(ranked) - 0.4, -0.6))
+    left.set(xlabel=f"test {shown} (grey: worse than the best)", ylim=(len(ranked) - 0.4, -0.6))
 
     leaders = ranked.index[:_MOST_ERROR_CURVES]
     for name in leaders:
         right.plot((errors[name] - errors[leaders[0]]).cumsum())
     right.legend(right.lines, [as_text(name) for name in leaders], frameon=False)
-    right.set(xlabel=errors.index.name, ylabel=f"running sum of {loss} above the best's")
+    right.set(xlabel=errors.index.name, ylabel=f"{loss} above the best's, summed")
     return figure

@@ -100,6 +100,7 @@ def test_a_concurrent_score_is_labelled_as_such(run):
         ("forecast data --horizon 0", "--horizon"),
         ("fit data --kind auto --states 3", "chooses --states itself"),
         ("compare data --models mean,nope", "no model 'nope'"),
+        ("compare data --horizon 4-1", "--horizon takes"),
         ("fit data --colour", "No such option"),
     ],
 )
@@ -176,7 +177,6 @@ def test_compare_infers_links_from_a_list_of_events(run):
     pd.DataFrame({"time": edges.steps, "source": edges.pairs[0], "target": edges.pairs[1]}).to_csv("m.csv", index=False)
     status, output = run("compare m.csv --models edgebank")
     assert (status, "m.csv: Predicting links" in output, "Decayed Katz" in output) == (0, True, True)
-    assert "--horizon takes" in run("compare m.csv --horizon 4-1")[1]
 
 
 def test_reproduce_prints_our_own_result_beside_the_papers(run):
