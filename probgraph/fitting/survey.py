@@ -48,8 +48,8 @@ class TrainingValues:
 
     def never_negative(self) -> list[bool]:
         """Per feature."""
-        lowest = torch.stack([x.nan_to_num(0).amin(0).amin(0) for x in self.blocks()]).amin(0)
-        return (self.ranks.all_reduce([(lowest < 0).long()])[0] == 0).tolist()
+        found = torch.stack([(x < 0).view(torch.uint8).amax(0).amax(0) for x in self.blocks()]).sum(0)
+        return (self.ranks.all_reduce([found])[0] == 0).tolist()
 
     def covariate_scaling(self) -> CovariateScaling:
         unscaled = CovariateScaling(self.graphs[0].covariate_names, Scaling.identity(0))

@@ -148,7 +148,7 @@ class Preprocessor:
         negative = torch.zeros_like(x[0], dtype=torch.bool) if negative is None else negative
         zero = graph.zero.repeat_interleave(x.shape[1] // len(graph.zero), 0)
         floors = zero.masked_fill(negative | ~is_bounded, -torch.inf).expand(len(x) + 1, -1, -1)
-        if not (x.nan_to_num(torch.inf).amin(0) < floors[0]).any():
+        if not (x < floors[0]).view(torch.uint8).max():
             return floors, negative
         has_been = torch.cat([negative[None], x < zero]).cumsum(0) > 0
         return floors.masked_fill(has_been, -torch.inf), has_been[-1]

@@ -112,8 +112,9 @@ def paths(stack: Stack, origin: Origin, plan: Plan, n_paths: int, generator: tor
     draws, means = [], []
     for step, neighbours in enumerate(plan.neighbours, 1):
         draws.append(_draw(outlook, plan.loadings, n_paths, generator))
-        # Averaging means leaves less noise, but a tracked family's cost more than its stratified draws gain by it.
-        means.append(draws[-1] if isinstance(outlook.family, Tracked) else outlook.mean())
+        # Averaging means leaves less noise, but those with a root or a bound are dear, and their draws are stratified.
+        is_dear = outlook.family.has_latent and (outlook.floor is not None or isinstance(outlook.family, Tracked))
+        means.append(draws[-1] if is_dear else outlook.mean())
         if step < len(plan.neighbours):
             drawn = last._replace(
                 x=draws[-1] if absent is None else draws[-1].masked_fill(absent, torch.nan),
