@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from probgraph._core.typing import Array
-from probgraph.reading import files, parsing
-from probgraph.reading.text import TextRows
+from probgraph.reading import parsing
+from probgraph.reading.text import SPACES, TextRows
 
 _CELLS_AT_A_TIME, _FEWEST_ROWS_AT_A_TIME = 1_000_000, 2000
 _WORD, _WIDEST_BYTES = 8, 128  # longer labels are read as strings
@@ -107,7 +107,7 @@ def _read(
 ) -> pd.DataFrame:
     unused = [place for place in range(width + 1) if place not in texts and place not in numbers]
     options: dict[str, Any] = {
-        "sep": r"\s+" if rows.separator == files.SPACES else rows.separator,
+        "sep": r"\s+" if rows.separator == SPACES else rows.separator,
         "names": range(width + 1),  # one more, which must stay empty
         "skiprows": first_row - 1,
         "dtype": {place: column.start() for place, column in texts.items()} | dict.fromkeys(unused, "S1"),

@@ -63,7 +63,7 @@ def _with_hour(table: Table, date: str) -> list[str]:
         return [date]
     parts = _parts(table.columns)
     for name in table.columns:
-        if names.key(name) in ("time", "hour") and table.sample[name].str.match(r"\d\d?:\d\d").all():
+        if names.key(name) in ("time", "hour") and columns.holds_hours(table.cells[name]):
             return [date, name]
     if "hour" in parts and table.sample[parts["hour"]].str.fullmatch(r"[01]?\d|2[0-4]").all():
         return [date, *(parts[part] for part in ("hour", "minute") if part in parts)]
@@ -90,17 +90,12 @@ def time_columns(table: Table, option: str, given: Names, others: list[str]) -> 
         return _with_hour(table, dated[0])
     if not named and (parts := _year_and_parts(table)):
         return parts
-    for group in names.TIME:
-        if len(matches := [name for name in dated or others if names.is_among(name, [group])]) == 1:
-            return matches
-        if matches:
-            dated = matches
-            break
-    if dated:
+    usual = ([name for name in dated or others if names.is_among(name, [group])] for group in names.TIME)
+    if len(matches := next(filter(None, usual), dated)) > 1:
         raise ValueError(
-            f"In {table.name}, {dated[0]!r} or {dated[1]!r} could be the time. Say which with {option}=, or name both."
+            f"In {table.name}, {matches[0]!r} or {matches[1]!r} could be the time. Say which with {option}=, or both."
         )
-    return []
+    return matches
 
 
 def _from_parts(cells: dict[str, pd.Index], style: dates.Style) -> pd.Index:
@@ -164,14 +159,9 @@ def read_times(
     if (is_unread := ~np.isfinite(times) if times.dtype.kind == "f" else times.isna()).any():
         row = int(is_unread[codes].argmax())
         text = " ".join(parsing.label(column[codes[row]]) for column in cells.values())
-        like = (
-            f"in the format {style.form!r}."
-            if style.form
-            else "like the others. Its format can be given as time_format=."
-        )
         raise ValueError(
             f"Row {frame.index[row]} of {table.name} has {text!r} in column {columns.listed(chosen)}, which is not a "
-            f"date or a step number {like}"
+            f"date or a step number like {style.form or 'the others'}. Say how times are written with time_format=."
         )
     if times.dtype.kind in "iuf" and style.form is None:
         if style.hint in ("week", "month") and _runs_into_next_year(times):

@@ -1,5 +1,6 @@
 """Which column is which, and columns of labels."""
 
+import re
 from collections.abc import Collection, Iterable, Sequence
 from itertools import pairwise
 from typing import Any
@@ -80,6 +81,13 @@ def holds_dates(texts: Iterable[str]) -> bool:
     return bool(filled) and not holds_only_numbers(filled) and dates.are_dates(pd.Index(filled, dtype=str))
 
 
+def holds_hours(texts: Iterable[str]) -> bool:
+    """Times of day, such as 9:30."""
+    return all(
+        re.fullmatch(r"\d\d?:\d\d(:[\d.]+)?( ?[AaPp][Mm])?(Z|[+-][\d:]+)?", text) for text in _filled(texts) or [""]
+    )
+
+
 def holds_unix_times(texts: Iterable[str]) -> bool:
     filled = _filled(texts)
     numbers = pd.to_numeric(pd.Series(filled, dtype=str), errors="coerce")
@@ -100,6 +108,11 @@ def holds_fractions(texts: Iterable[str]) -> bool:
     """Which no one uses as labels."""
     filled = _filled(texts)
     return holds_only_numbers(filled) and any(set(parsing.label(text)) & set(".,") for text in filled)
+
+
+def holds_codes(texts: Iterable[str]) -> bool:
+    """Digits with a leading zero, such as 007, which are text."""
+    return any(text[:1] == "0" and text[1:2].isdigit() for text in texts)
 
 
 def share_known(texts: Iterable[Any], nodes: pd.Index) -> float:

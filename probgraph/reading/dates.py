@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from probgraph.data.timeline import usual_gap
-from probgraph.reading.periods import count_gaps, in_full, on_dates, on_days_of_year, on_quarters, on_weeks, week_system
+from probgraph.reading.periods import count_gaps, in_full, on_dates, on_quarters, on_weeks, week_system
 
 NAMED_FORMATS = ("number", "unix", "spreadsheet", "isoweek", "epiweek", "quarter")
 _OFFSET = r"(?<=:\d\d)(\.\d+)? ?(Z|UTC|GMT|[+-]\d\d(?::?\d\d)?)$"
@@ -17,9 +16,10 @@ _UNIX_UNITS = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
 _UNIX_SECONDS = (1e8, 4.2e9)  # 1973 to 2103
 SPREADSHEET_DAYS = (20_000, 80_000)  # 1954 to 2119
 _COUNTERS = ("step", "timestep", "index", "snapshot")
-_CALENDAR_WORDS = ("date", "day", "week", "month", "quarter", "period")
-_CLEAR_FORMS = {"%Y%m%d", "%Y%m", "isoweek"}  # of digits, whatever the column is called
-_DAY_IN_SECONDS = 86_400
+_PERIODS = {"week": "week", "month": "%Y%m", "quarter": "quarter"}  # by a word in the column's name
+_LONG_FORMS = {8: "%Y%m%d", 10: "%Y%m%d%H", 12: "%Y%m%d%H%M", 14: "%Y%m%d%H%M%S"}  # by the number of digits
+# A year and a quarter, month, week or day; or a date with a short year.
+_MAY_BE_DATE = r"(19|20)\d\d([1-4]|[0-5]\d|[0-3]\d\d|\.\d\d?)|\d\d[01]\d[0-3]\d|[0-3]?\d[0-3]\d(19|20)\d\d"
 _SAMPLE = 200
 
 
@@ -43,12 +43,8 @@ def _numbers(texts: pd.Index, pattern: str) -> Any:
     return texts.str.extract(pattern, flags=re.IGNORECASE).astype(float).to_numpy().T
 
 
-def _is_nearly_regular(times: pd.Index) -> bool:
-    return times.nunique() > 2 and count_gaps(times) <= times.nunique() / 2
-
-
 def _only_reading(readings: dict[str, pd.Index], texts: pd.Index, advice: str = "") -> pd.Index:
-    """The one reading that gives valid times, or the one that leaves no gap, or few. Keys are their formats."""
+    """The one reading that gives valid times, or the one that leaves no gap. Keys are their formats."""
     fewest = min(np.count_nonzero(times.isna()) for times in readings.values())
     valid: dict[str, pd.Index] = {}
     for form, times in readings.items():
@@ -57,15 +53,9 @@ def _only_reading(readings: dict[str, pd.Index], texts: pd.Index, advice: str = 
     (form, first), *others = valid.items()
     if fewest or not others:
         return first
-    for is_by_day in (False, True):  # events have no regular hours, but may leave no day out
-        steps = {form: pd.DatetimeIndex(times).normalize() if is_by_day else times for form, times in valid.items()}
-        gapless = [form for form, times in steps.items() if times.nunique() > 2 and count_gaps(times) == 0]
-        if len(gapless) == 1:
-            return valid[gapless[0]]
-        if gapless:
-            break
-    if len(regular := [form for form, times in valid.items() if _is_nearly_regular(times)]) == 1:
-        return valid[regular[0]]
+    gapless = [times for times in valid.values() if times.nunique() > 2 and count_gaps(times) == 0]
+    if len(gapless) == 1:
+        return gapless[0]
     other_form, second = others[-1]
     place = int((first != second).argmax())
     if advice and len(others) == 1 and not other_form.startswith("%y"):
@@ -91,77 +81,27 @@ def from_unix(numbers: pd.Index, zone: Any) -> pd.Index:
     return times if zone is None else times.tz_localize("UTC").tz_convert(zone)
 
 
-def _digit_readings(numbers: Any, style: Style) -> dict[str, pd.Index]:
-    """The ways in which whole numbers of this length spell dates."""
-    lowest, highest, hint = numbers.min(), numbers.max(), style.hint
-
-    def has_years(digits: int) -> bool:
-        return 1800 * 10**digits <= lowest and highest < 2101 * 10**digits
-
-    for digits, units in [(4, []), (6, [3600]), (8, [3600, 60]), (10, [3600, 60, 1])]:
-        if has_years(digits):
-            date, clock = np.divmod(numbers, 10 ** (digits - 4))
-            times = on_dates(date // 10_000, date // 100 % 100, date % 100)
-            for place, seconds in enumerate(reversed(units)):
-                part = clock // 100**place % 100
-                times = (times + pd.to_timedelta(part * seconds, "s")).where(part <= (24 if seconds == 3600 else 59))
-            if digits > 4 or np.mean(times.isna()) < 0.5:
-                return {"%Y%m%d": times}
-    if lowest > 10**6 and highest < 10**8:
-        first, second, year = numbers // 10**6, numbers // 10**4 % 100, numbers % 10**4
-        year = np.where((year >= 1800) & (year <= 2100), year, np.nan)
-        by_day = {"%Y%j": on_days_of_year(*np.divmod(numbers, 1000))} if has_years(3) else {}
-        return by_day | {"%d%m%Y": on_dates(year, second, first), "%m%d%Y": on_dates(year, first, second)}
-    if "week" in hint and 1800_0 <= lowest < 2101_0 and highest < 2101_00:  # 20239, then 202310
-        parts = np.divmod(numbers, np.where(numbers < 100_000, 10, 100))
-        return {"isoweek": on_weeks(*parts, week_system(hint))}
-    if has_years(1) and "date" not in hint:
-        return {"quarter": on_quarters(*np.divmod(numbers, 10))}
-    readings: dict[str, pd.Index] = {}
-    if has_years(2):
-        year, last = np.divmod(numbers, 100)
-        if "week" in hint or ("month" not in hint and last.max() > 12):
-            readings["isoweek"] = on_weeks(year, last, week_system(hint))
-        else:
-            readings["%Y%m"] = on_quarters(year, last) if "quarter" in hint else on_dates(year, last)
-    if lowest > 10**4 and highest < 10**6 and not any(word in hint for word in ("week", "month", "quarter")):
-        # 201201 to 201212 are twelve months sooner than twelve days of December 2020.
-        is_one_year = "%Y%m" in readings and highest // 100 == lowest // 100
-        readings |= {} if is_one_year else _six_digit_readings(numbers)
-    return readings
-
-
-def _six_digit_readings(numbers: Any) -> dict[str, pd.Index]:
-    first, second, last = numbers // 10_000, numbers // 100 % 100, numbers % 100
-    return {
-        "%y%m%d": on_dates(in_full(first), second, last),
-        "%d%m%y": on_dates(in_full(last), second, first),
-        "%m%d%y": on_dates(in_full(last), first, second),
-    }
-
-
-def from_numbers(numbers: pd.Index, style: Style) -> pd.Index:
-    """As they are, unless they spell dates, such as 20240131 or 202405, or are a spreadsheet's count of days."""
-    if numbers.hasnans or style.hint in _COUNTERS:
+def from_numbers(numbers: pd.Index, style: Style, texts: pd.Index | None = None) -> pd.Index:
+    """As they are, unless they spell dates, such as 20240131, or 202405 under "week". `texts` are as written."""
+    if numbers.hasnans or style.hint in _COUNTERS or numbers.max() < 1000:
         return numbers
-    lowest, highest = SPREADSHEET_DAYS
-    is_called_date = "date" in style.hint
-    if numbers.dtype.kind in "iu" and not (is_called_date and numbers.max() < highest):
-        # One mistyped date is reported, but a count that merely passes through such numbers stays a count.
-        sample = numbers[:: 1 + len(numbers) // _SAMPLE].to_numpy()
-        forms = [form for form, times in _digit_readings(sample, style).items() if np.mean(times.isna()) < 0.1]
-        readings = _digit_readings(numbers.to_numpy(), style) if forms else {}
-        readings = {form: times for form, times in readings.items() if form in forms}
-        if not any(word in style.hint for word in _CALENDAR_WORDS) and readings.keys() - _CLEAR_FORMS:
-            # Seconds spell a rare form by chance, so it must leave fewer gaps than the plain numbers do.
-            gaps = count_gaps(numbers)
-            readings = {form: t for form, t in readings.items() if form in _CLEAR_FORMS or count_gaps(t) < gaps}
-        if readings:
-            return _only_reading(readings, numbers.astype(str))
-    if is_called_date and lowest < numbers.min() and numbers.max() < highest:
-        days = pd.DatetimeIndex(pd.to_datetime(numbers, unit="D", origin="1899-12-30")).round("s")
-        quarters = on_quarters(*np.divmod(numbers.to_numpy(), 10))
-        return days if quarters.hasnans else _only_reading({"spreadsheet": days, "quarter": quarters}, numbers)
+    sample = (numbers if texts is None else texts)[:: 1 + len(numbers) // _SAMPLE].astype(str)
+    form = _LONG_FORMS.get(len(sample[0])) if _mostly(sample, r"^(18\d{6}|(19|20)\d{6,12})$") else None
+    if _mostly(sample, r"^(18|19|20)\d{3,4}$"):
+        form = next((form for word, form in _PERIODS.items() if word in style.hint), None)
+    if "date" in style.hint and _mostly(sample, r"^[34]\d{4}(\.\d+)?$"):
+        form = "spreadsheet"
+    # One mistyped date is reported, but a count that merely passes through such numbers stays a count.
+    if form and np.mean(_in_format(sample, style._replace(form=form)).isna()) < 0.1:
+        return _in_format(numbers.astype(str), style._replace(form=form))
+    is_called_date = any(word in style.hint for word in ("date", *_PERIODS)) and len(sample[0]) > 4
+    if unix_unit(numbers) is None and (
+        is_called_date or (sample.str.fullmatch(_MAY_BE_DATE).all() and count_gaps(numbers) > 0)
+    ):
+        raise ValueError(
+            f"{sample[0]!r} could be a number, or a date in one of several forms. Say which, as in "
+            "time_format='%Y%m', '%Y.%m', '%y%m%d', '%d%m%Y', '%Y%j', 'isoweek', 'quarter', 'unix' or 'number'."
+        )
     return numbers
 
 
@@ -187,7 +127,8 @@ def _day_and_month(texts: pd.Index, style: Style) -> pd.Index:
         spans = [times.max() - times.min() for times in readings.values() if not times.hasnans]
         is_shorter = not spans or year_first.max() - year_first.min() < min(spans)
         is_oddly_yearly = second.nunique() == last.nunique() == 1 and not year_first.is_year_start.all()
-        if is_shorter or (_is_nearly_regular(year_first) and (mark == "-" or not is_oddly_yearly)):
+        is_regular = year_first.nunique() > 2 and count_gaps(year_first) <= year_first.nunique() / 2
+        if is_shorter or (is_regular and (mark == "-" or not is_oddly_yearly)):
             readings[mark.join(["%y", "%m", "%d"])] = year_first
     advice = "could have its day or its month first. Say which with dayfirst=True or dayfirst=False."
     return _only_reading(readings, texts, advice)
@@ -214,21 +155,18 @@ def _year_and_number(texts: pd.Index, style: Style) -> pd.Index:
     year, number = _numbers(texts, r"^(\d{4})[-/_. ](\d{1,2}|\d{4})$")
     if (len(texts) > 1 or (number[0] > 12 and "week" not in style.hint)) and (number % 100 == (year + 1) % 100).all():
         return on_dates(year)
-    if "week" in style.hint or ("month" not in style.hint and np.mean(number > 12) > 0.1):
+    if "week" in style.hint:
         return on_weeks(year, number, week_system(style.hint))
     return on_quarters(year, number) if "quarter" in style.hint else on_dates(year, number)
 
 
 def _periods(texts: pd.Index, style: Style) -> pd.Index | None:
-    """Labels of weeks, months, quarters, half years and years, as statistics offices write them."""
+    """Labels of weeks, months, quarters and years, as statistics offices write them."""
     if _mostly(texts, pattern := r"^(\d{4})[-_ ]?(?:W|EW|week)[ -]?(\d\d?)$"):
         year, week = _numbers(texts, pattern)
         is_iso = _mostly(texts, r"\d-?W\d") and not on_weeks(year, week, "iso").hasnans
         return on_weeks(year, week, week_system(style.hint) or ("iso" if is_iso else None))
-    if _mostly(texts, pattern := r"^(\d{4})-?W(\d\d)-?([1-7])$"):
-        year, week, day = _numbers(texts, pattern)
-        return on_weeks(year, week, "iso") + pd.to_timedelta(day - 1, "D")
-    for letters, months in [("M", 1), ("Q", 3), ("HS", 6)]:
+    for letters, months in [("M", 1), ("Q", 3)]:
         for pattern, order in [(rf"^(\d{{4}})\W?[{letters}](\d\d?)$", 1), (rf"^[{letters}](\d\d?)\W?(\d{{4}})$", -1)]:
             if _mostly(texts, pattern):
                 year, number = _numbers(texts, pattern)[::order]
@@ -254,11 +192,15 @@ def _in_format(texts: pd.Index, style: Style) -> pd.Index:
         if form == "spreadsheet":
             return pd.DatetimeIndex(pd.to_datetime(numbers, unit="D", origin="1899-12-30")).round("s")
         return numbers if form == "number" else from_unix(numbers, style.zone)
-    if form in NAMED_FORMATS:
+    if form in (*NAMED_FORMATS, "week"):
         year, number = _numbers(
             texts.str.replace(r"^\D*(\d\d?)\D+(\d{4})$", r"\2 \1", regex=True), r"^(\d{4})\D*(\d\d?)$"
         )
-        return on_quarters(year, number) if form == "quarter" else on_weeks(year, number, form[:3])
+        return (
+            on_quarters(year, number)
+            if form == "quarter"
+            else on_weeks(year, number, form[:3] if form != "week" else week_system(style.hint))
+        )
     if "%" not in form:
         raise ValueError(f"time_format= takes codes such as '%d/%m/%Y', or one of {', '.join(NAMED_FORMATS)}.")
     if re.search("%[UVW]", form) and not re.search("%[aAuw]", form):  # strptime dates a week only by one of its days
@@ -272,14 +214,8 @@ def _wall_clock(texts: pd.Index, style: Style) -> pd.Index:
     if style.form is not None:
         return _in_format(texts, style)
     if _mostly(texts, r"^-?\d+(?:[.,]\d+)?(?:e[+-]?\d+)?$"):
-        if _mostly(texts, r"^\d{4}\.\d\d?$") and not (months := _dotted_periods(texts, style)).hasnans:
-            return months
         numbers = pd.Index(pd.to_numeric(texts.str.replace(",", ".").tolist(), errors="coerce"))
-        if style.hint not in _COUNTERS and _mostly(texts, r"^\d{6}$") and texts.str.startswith("0").any():  # 000131
-            readings = _six_digit_readings(numbers.to_numpy())
-            if "date" in style.hint or min(map(count_gaps, readings.values())) < count_gaps(numbers):
-                return _only_reading(readings, texts)
-        return from_numbers(numbers, style)
+        return from_numbers(numbers, style, texts)
     if _mostly(texts, r"^\d{1,2}[./-] ?\d{1,2}[./-] ?\d{2}"):
         return _day_and_month(texts, style)
     if (periods := _periods(texts, style)) is not None:
@@ -291,28 +227,6 @@ def _wall_clock(texts: pd.Index, style: Style) -> pd.Index:
     whole = pd.Index(texts.where(texts.str.contains(r"\d{4}\D|\D\d{4}"), ""))
     is_iso = _mostly(texts, r"^\d{4}[-/]\d\d[-/]\d\d(?:[T ][\d:.]+)?$")
     return pd.to_datetime(whole, format="ISO8601" if is_iso else "mixed", errors="coerce")
-
-
-def _dotted_periods(texts: pd.Index, style: Style) -> pd.Index:
-    """Such as 2015.01, where 2015.1 is October once a spreadsheet has saved it. Missing if they are fractions."""
-    if (
-        not any(word in style.hint for word in ("week", "month", "quarter"))
-        and not texts.str.contains(r"\.0[1-9]").any()
-    ):
-        return on_dates(np.full(len(texts), np.nan))
-    padded = texts.str.ljust(7, "0") if texts.str.contains(r"\.0[1-9]").any() else texts
-    periods = _year_and_number(padded, style)
-    is_fraction = count_gaps(pd.Index(pd.to_numeric(texts.tolist(), errors="coerce"))) < count_gaps(periods)
-    return periods.where(np.full(len(texts), not is_fraction))
-
-
-def _regularity(times: pd.Index) -> int:
-    """How many gaps are the usual one."""
-    positions = np.unique(pd.DatetimeIndex(times).dropna().to_numpy("datetime64[s]").astype(np.int64))
-    if len(positions) < 2:
-        return 0
-    gaps = np.diff(positions)
-    return len(gaps) if np.median(gaps) > 0.8 * _DAY_IN_SECONDS else int(np.sum(gaps == usual_gap(positions)))
 
 
 def from_texts(texts: pd.Index, style: Style) -> pd.Index:
@@ -328,9 +242,7 @@ def from_texts(texts: pd.Index, style: Style) -> pd.Index:
     if style.zone is not None or offsets.nunique() == 1:
         return instants.tz_convert(zones[0] if style.zone is None else style.zone)
     # Offsets name no zone. Days and longer steps are then those of the wall clock, and shorter ones are in UTC.
-    is_by_wall_clock = (wall.is_unique or not instants.is_unique) and (
-        _regularity(wall) > _regularity(instants) or _regularity(wall) == wall.nunique() - 1
-    )
+    is_by_wall_clock = wall.dropna().unique().sort_values().to_series().diff().median() > pd.Timedelta(hours=20)
     return wall.where(instants.notna()) if style.prefers_wall_clock or is_by_wall_clock else instants
 
 

@@ -44,14 +44,12 @@ def _list_time(table: Table, graph: TemporalGraph, others: list[str]) -> list[st
 
 def _from_list(table: Table, graph: TemporalGraph, ends: list[str]) -> Edges:
     request = table.request
-    others = [name for name in table.columns if name not in ends]
-    weight = roles.find_weight(table, others)
-    others = [name for name in others if name != weight]
+    weight = roles.find_weight(table, table.columns)
+    others = [name for name in table.columns if name not in [*ends, weight]]
     time = _list_time(table, graph, others)
     others = [name for name in others if name not in time]
-    has_spare_numbers = len(others) == 1 and columns.holds_only_numbers(table.sample[others[0]])
-    if time and request.weight is None and not table.has_header and has_spare_numbers:
-        weight = others[0]
+    if time:  # with no time, a third column may as well hold distances
+        weight = weight or roles.find_weight(table, others)
     frame, cells, weights = load_edges(table, roles.Roles(ends, time, weight))
     pairs = columns.node_numbers(table, frame.index, cells, graph.nodes).reshape(2, -1)
     if time and len(frame):
@@ -60,7 +58,7 @@ def _from_list(table: Table, graph: TemporalGraph, ends: list[str]) -> Edges:
         return summed_edges(pairs, steps, weights, (graph.n_steps, graph.n_nodes), request.directed)
     # A table of distances puts each node at 0 from itself, which is no edge.
     is_loop = pairs[0] == pairs[1]
-    may_hold_distances = weight is None and has_spare_numbers and is_loop.any()
+    may_hold_distances = weight is None and len(others) == 1 and is_loop.any()
     if may_hold_distances and (table.load(numbers=others)[others[0]][is_loop] == 0).all():
         request.note(f"Left out the rows of {table.name} that put a node at 0 from itself.")
         pairs = pairs[:, ~is_loop]
@@ -109,10 +107,11 @@ def _from_unnamed(table: Table, graph: TemporalGraph, has_own_order: bool) -> Ed
     """From a table whose header, if it has one, says nothing."""
     nodes, width, sample = graph.nodes, len(table.columns), table.sample
     first = table.columns[: roles.WIDEST_LIST + 1]
-    fitting = [name for name in first if columns.share_known(sample[name], nodes) > 0.5]
+    timing = [columns.matching(table, name) for name in as_list(table.request.edge_time)]
+    fitting = [name for name in first if name not in timing and columns.share_known(sample[name], nodes) > 0.5]
     are_numbers = [columns.holds_only_numbers(sample[name]) for name in first]
     is_square = not table.has_header and (width > roles.WIDEST_LIST or len(sample) == len(nodes))
-    has_ends = fitting[:2] == first[:2] or len(fitting) == 2
+    has_ends = len(fitting) == 2 or (len(fitting) > 2 and fitting[:2] == first[:2])
     is_one_per_node = fitting[:1] == first[:1] and sample[first[0]].is_unique and all(are_numbers[1:])
     if is_square and width == len(nodes) and all(are_numbers) and not (is_one_per_node and width > 2):
         if has_ends and width <= 3 and sample[first[:2]].isin(nodes.astype(str)).all(axis=None):
@@ -129,8 +128,6 @@ def _from_unnamed(table: Table, graph: TemporalGraph, has_own_order: bool) -> Ed
     if is_square and width == len(nodes) + 1 > 3 and is_one_per_node:
         return _from_matrix(table, nodes, table.columns[:1], table.columns[1:])
     if has_ends:
-        if len(fitting) > 2 and graph.times.dtype.kind in "iuf" and table.request.edge_time is not None:
-            fitting = [name for name in fitting if name != columns.matching(table, as_list(table.request.edge_time)[0])]
         return _from_list(table, graph, fitting[:2])
     # Among nodes that are numbers, whole ones may as well be unknown nodes.
     has_axes = width == 3 and (nodes.dtype.kind not in "iu" or columns.holds_fractions(sample[first[1]]))
@@ -155,9 +152,6 @@ def read_edges(table: Table, graph: TemporalGraph, has_own_order: bool) -> Edges
             table, nodes, columns.find_all(table, "coordinates", request.coordinates), True
         )
     if ends := roles.named_ends(table):
-        if not is_list:  # of ids and names, those that the values use
-            offered = [ends, *roles.prefixed_ends(table)]
-            ends = max(offered, key=lambda pair: columns.share_known(table.sample[pair[0]], nodes) > 0.5)
         return _from_list(table, graph, ends)
     if axes := places.named_axes(table):
         return places.nearest_neighbours(table, nodes, axes, is_named=True)

@@ -74,8 +74,6 @@ def read_events(table: Table, nodes: Any) -> TemporalGraph:
             raise ValueError(f"{option}= needs a table of values, and {table.name} is a list of events.")
     if nodes is None and (request.targets is not None or request.node is not None):
         raise ValueError("With a list of events, targets= and node= name columns of a table given as nodes=.")
-    if any(comment.split()[1:2] == ["bip"] for comment in table.comments):
-        request.note(f"{table.name} is bipartite, but a sender and a receiver with the same label became one node.")
     roles = roles_of_events(table)
     frame, ends, weights = load_edges(table, roles)
     times = clocks.read_times(table, frame, roles.time)

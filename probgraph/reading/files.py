@@ -6,8 +6,6 @@ import gzip
 import io
 import json
 import lzma
-import re
-import tempfile
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -22,8 +20,6 @@ _MOST_EXPANSION, _FREE_BYTES = 100, 100_000_000
 _UNPACKERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError)
 _UNSUPPORTED = (".xls", ".ods", ".tar", ".tgz", ".zst", ".7z", ".rar", ".json")
-_SPACED_NUMBERS = re.compile(r"(?=.*\d +\d)[\d\s.eE+-]*")  # KONECT has both spaces and tabs in a row
-SPACES = " "  # as a separator, any run of spaces and tabs
 
 
 def existing(source: Any) -> Path:
@@ -83,25 +79,6 @@ def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
         if type(error) is not LookupError:  # a KeyError, say, from the caller
             raise
         raise ValueError(f"There is no encoding {encoding!r}.") from None
-
-
-def find_separator(lines: list[str]) -> str:
-    """A comma, semicolon, tab or bar, as DuckDB's sniffer finds it; `SPACES` if none makes columns."""
-    import duckdb
-
-    query = """SELECT Delimiter, len(Columns) FROM sniff_csv(?, quote='"', escape='"', comment='', all_varchar=true,
-        header=false, ignore_errors=true, null_padding=true, max_line_size=?)"""
-    with tempfile.TemporaryDirectory() as folder, duckdb.connect(config={"threads": 1}) as connection:
-        sample = Path(folder) / "sample.csv"
-        n_bytes = sample.write_bytes("".join(lines).encode())
-        try:
-            [(separator, width)] = connection.execute(query, [glob.escape(str(sample)), n_bytes + 1000]).fetchall()
-        except duckdb.Error:
-            raise ValueError("no separator parts it into columns. Is a quotation mark left open?") from None
-    if width == 1 or all(map(_SPACED_NUMBERS.fullmatch, lines)):
-        return SPACES
-    # With no header, the commas in numbers such as 1,5 part the rows evenly too.
-    return next((mark for mark in "\t;" if separator == "," and all(mark in line for line in lines)), separator)
 
 
 def sheet_as_csv(path: Path) -> tuple[str, str, int]:

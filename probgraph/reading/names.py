@@ -35,17 +35,15 @@ _PLACES = (
 )
 NODE = ("node", _with_endings(_PLACES, "", "id", "name", "code") + " uniqueid fips", "id name")
 _ACTORS = "node id user person author account"
+# The second groups may also head values.
 SOURCE = (
-    _with_endings("source src from origin sender caller", "", "id", "node", "nodeid", "name") + " start u i name1",
-    _with_endings(_ACTORS, "1", "a", "1id") + " who follower",
+    _with_endings("source src from origin sender caller", "", "id", "node", "nodeid", "name"),
+    "who follower start u i name1 " + _with_endings(_ACTORS, "1", "a", "1id"),
 )
 TARGET = (
-    _with_endings("target dst to dest destination receiver recipient callee", "", "id", "node", "nodeid", "name")
-    + " end v j name2",
-    _with_endings(_ACTORS, "2", "b", "2id") + " whom followee",
+    _with_endings("target dst to dest destination receiver recipient callee", "", "id", "node", "nodeid", "name"),
+    "whom followee end v j name2 " + _with_endings(_ACTORS, "2", "b", "2id"),
 )
-# The first words of pairs such as start_station_id and end_station_id.
-END_PREFIXES = ("source target", "src dst", "from to", "origin destination", "origin dest", "start end", "u i")
 WEIGHT = ("weight weights w strength",)
 LATITUDE, LONGITUDE = ("lat latitude",), ("lon lng long longitude",)
 

@@ -10,7 +10,7 @@ import pandas as pd
 from probgraph._core.typing import Array
 from probgraph.data.frames import first_duplicate
 from probgraph.data.graph import TemporalGraph
-from probgraph.reading import columns, names, parsing
+from probgraph.reading import columns, names, parsing, series
 from probgraph.reading.request import Names, Request, as_list
 from probgraph.reading.tables import Table
 
@@ -45,7 +45,7 @@ def _from_labels(source: Any) -> Nodes:
     return Nodes(labels)
 
 
-def _label_column(table: Table, frame: pd.DataFrame, seen: pd.Index, targets: list[str]) -> str | None:
+def _label_column(table: Table, frame: pd.DataFrame, seen: pd.Index, targets: list[str]) -> list[str]:
     """The one that holds the most of the labels `seen` elsewhere; among equals, one with a usual name, or the first."""
 
     def merit(name: str) -> tuple[int, int]:
@@ -56,18 +56,14 @@ def _label_column(table: Table, frame: pd.DataFrame, seen: pd.Index, targets: li
         name for name in table.columns if name not in targets and not columns.holds_fractions(table.sample[name])
     ]
     best = max(offered, key=merit, default=None)
-    if best is None or names.is_among(best, names.NODE) or table.is_text:
-        return best
     # A DataFrame may have its labels as a numbered index.
-    return (
-        best if merit(best)[0] >= np.count_nonzero(columns.positions_among(frame.index.unique(), seen) >= 0) else None
-    )
+    n_in_index = 0 if table.is_text else np.count_nonzero(columns.positions_among(frame.index.unique(), seen) >= 0)
+    return [best] if best and (names.is_among(best, names.NODE) or merit(best)[0] >= n_in_index) else []
 
 
 def _holds_numbers(table: Table, column: pd.Series) -> bool:
-    """Codes with leading zeros are text."""
     texts = [text for text in map(parsing.label, columns.coded(column)[1]) if text not in table.request.missing]
-    return columns.holds_only_numbers(texts) and not any(text[:1] == "0" and text[1:2].isdigit() for text in texts)
+    return columns.holds_only_numbers(texts) and not columns.holds_codes(texts)
 
 
 def _as_text(table: Table, column: pd.Series, blanks: list[str]) -> pd.Series:
@@ -103,20 +99,16 @@ def read_nodes(source: Any, request: Request, seen: pd.Index, targets: Names, la
         return _from_labels(source)
     table = Table(source, "nodes", request)
     columns.settle_header(table, seen, [*as_list(targets), *as_list(label)])
-    if not table.has_header and len(table.columns) == 2 and len(as_list(targets)) == 1:
-        targets = columns.matching(table, as_list(targets)[0]) or table.columns[1]  # any name will do
     chosen = columns.find_all(table, "targets", targets)
     frame = table.load(table.columns)
-    name = next(iter(columns.find_all(table, "node", label)), None) or _label_column(table, frame, seen, chosen)
-    if name is None and table.is_text:
+    named = columns.find_all(table, "node", label) or _label_column(table, frame, seen, chosen)
+    if not named and table.is_text:
         raise columns.missing(table, "node", "no column of labels")
-    cells = columns.as_labels(frame.index.to_series() if name is None else frame[name])
-    columns.node_numbers(table, frame.index, cells, cells.categories)  # refuses an empty label
+    cells = series.nodes_of(table, frame if named else frame.assign(label=frame.index), named or ["label"])
     if (pair := first_duplicate(cells.codes)) is not None:
         first, second = frame.index[list(pair)]
         raise ValueError(f"Rows {first} and {second} of {table.name} both have the node {cells[pair[0]]}.")
     labels = cells.categories[cells.codes]
-    columns.note_slips(table, labels)
 
     def attribute(name: str) -> Any:
         if frame[name].dtype.kind != "O":
@@ -124,6 +116,6 @@ def read_nodes(source: Any, request: Request, seen: pd.Index, targets: Names, la
         is_numeric = table.is_text and _holds_numbers(table, frame[name])
         return table.numbers_of(frame, [name])[:, 0] if is_numeric else _as_text(table, frame[name], []).to_numpy()
 
-    attributes = {other: attribute(other) for other in table.columns if other not in (name, *chosen)}
+    attributes = {other: attribute(other) for other in table.columns if other not in [*named, *chosen]}
     values, classes = _targets(table, frame, chosen) if chosen else (None, None)
     return Nodes(labels, pd.DataFrame(attributes, labels) if attributes else None, values, classes)

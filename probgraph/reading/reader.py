@@ -30,6 +30,12 @@ class ReadingNote(UserWarning):
 
 @overload
 def read(
+    values: Source | None = ..., edges: Source | None = ..., *, max_gap: int, **options: Any
+) -> list[TemporalGraph]: ...
+
+
+@overload
+def read(
     values: Source | None = ...,
     edges: Source | None = ...,
     *,
@@ -56,36 +62,6 @@ def read(
     missing: str | float | Sequence[str | float] | None = ...,
     encoding: str = ...,
 ) -> TemporalGraph: ...
-
-
-@overload
-def read(
-    values: Source | None = ...,
-    edges: Source | None = ...,
-    *,
-    step: Step | None = ...,
-    nodes: Source | Iterable[Any] | None = ...,
-    time: Names = ...,
-    node: Names = ...,
-    features: Names = ...,
-    targets: Names = ...,
-    covariates: Names = ...,
-    aggregate: str | None = ...,
-    source: Name | None = ...,
-    target: Name | None = ...,
-    weight: Name | None = ...,
-    edge_time: Names = ...,
-    directed: bool = ...,
-    coordinates: Names = ...,
-    neighbours: int = ...,
-    max_gap: int,
-    time_format: str | None = ...,
-    timezone: str | datetime.tzinfo | None = ...,
-    dayfirst: bool | None = ...,
-    decimal: str | None = ...,
-    missing: str | float | Sequence[str | float] | None = ...,
-    encoding: str = ...,
-) -> list[TemporalGraph]: ...
 
 
 def read(
@@ -180,7 +156,7 @@ def read(
     Examples
     --------
     >>> from pathlib import Path
-    >>> _ = Path("sales.csv").write_text("date,north,south\\n2024-01-01,3,5\\n2024-01-02,4,6\\n")
+    >>> _ = Path("sales.csv").write_text("date,north,south\\n2024-01-01,3.5,5\\n2024-01-02,4,6\\n")
     >>> graph = pg.read("sales.csv")
     >>> graph.x.shape, graph.nodes.tolist()
     ((2, 2, 1), ['north', 'south'])
@@ -234,17 +210,15 @@ def _read(request: Request, values: Source | None, edges: Source | None, nodes: 
         return read_events(Table(values, "edges", request), nodes)
     if edges is None and (request.weight or request.coordinates or request.edge_time):
         raise ValueError("weight=, edge_time= and coordinates= name columns of a table given as edges=.")
-    if edges is not None and holds_events(table, by_header_only=True):
+    if edges is not None and holds_events(table):
         raise ValueError(
             f"{table.name} is a list of events, which takes no other edges. If it holds values, name its columns "
             "with node= or features=."
         )
     graph, has_own_order = _read_values(table, nodes)
-    return (
-        graph
-        if edges is None
-        else graph.replace(edges=read_edges(Table(edges, "edges", request), graph, has_own_order))
-    )
+    if edges is None:
+        return graph
+    return graph.replace(edges=read_edges(Table(edges, "edges", request), graph, has_own_order))
 
 
 def _read_values(table: Table, nodes: Any) -> tuple[TemporalGraph, bool]:

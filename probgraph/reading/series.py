@@ -11,7 +11,7 @@ _JOINER = " / "
 _ENDINGS = ("id", "code", "node", "fips")  # a column so named holds labels, even if they are numbers
 
 
-def is_named_as_labels(name: str) -> bool:
+def _is_named_as_labels(name: str) -> bool:
     """Not so a bare "ID", which is also Idaho."""
     return names.is_among(name, names.NODE) and names.key(name).endswith(_ENDINGS) and names.key(name) != "id"
 
@@ -22,21 +22,22 @@ def candidates(table: Table, others: list[str]) -> list[str]:
     def may_name(name: str) -> bool:
         cells = table.cells[name]
         if names.is_among(name, names.NODE):
-            return is_named_as_labels(name) or not columns.holds_fractions(cells)
+            return _is_named_as_labels(name) or not columns.holds_fractions(cells)
         return not columns.holds_numbers(cells) and not columns.holds_dates(cells)
 
     return [name for name in others if may_name(name)]
 
 
-def _holds_plain_numbers(table: Table, name: str) -> bool:
-    cells = table.sample[name]
-    return columns.holds_only_numbers(cells) and not cells.str.match(r"0\d").any()
+def _may_be_values(table: Table, name: str) -> bool:
+    """Plain numbers under a name such as "area"."""
+    cells = table.cells[name]
+    return columns.holds_only_numbers(cells) and not columns.holds_codes(cells) and not _is_named_as_labels(name)
 
 
 def _preference(table: Table, name: str) -> tuple[bool, int, bool, bool]:
-    """Lower is likelier. Numbers under a name such as "area" may well be values, and a code is surer than a name."""
-    may_be_values = _holds_plain_numbers(table, name) and not is_named_as_labels(name)
-    return may_be_values, names.rank(name, names.NODE), not all(table.cells[name]), not is_named_as_labels(name)
+    """Lower is likelier. A code is surer than a name."""
+    has_blanks = not all(table.cells[name])
+    return _may_be_values(table, name), names.rank(name, names.NODE), has_blanks, not _is_named_as_labels(name)
 
 
 def combined(codes: list[Array]) -> Array:
@@ -81,30 +82,34 @@ def find(table: Table, frame: pd.DataFrame, offered: list[str], time_codes: Arra
 
     `n_values` is the number of columns with numbers, apart from those `offered`.
     """
-    if len(frame) < 1.5 * np.count_nonzero(np.bincount(time_codes)):  # about one row for each time
-        offered = [name for name in offered if _labels_lone_rows(table, frame[name], n_values)]
-    chosen = choose(table, frame, offered, time_codes) if offered else []
-    for name in chosen:
-        if _holds_plain_numbers(table, name) and not is_named_as_labels(name):
+    numeric = [name for name in offered if _may_be_values(table, name)]
+    if len(frame) >= 1.5 * np.count_nonzero(np.bincount(time_codes)):  # several rows for each time
+        chosen = choose(table, frame, offered, time_codes)
+        if doubted := [name for name in chosen if name in numeric]:
             table.request.note(
-                f"Took the numbers in {name!r} of {table.name} for the labels of nodes. If they are one node's "
+                f"Took the numbers in {doubted[0]!r} of {table.name} for the labels of nodes. If they are one node's "
                 "values, give node='none'."
             )
-    return chosen
+        return chosen
+    labels = [name for name in offered if names.is_among(name, names.NODE) and name not in numeric]
+    if labels := labels or [name for name in numeric if n_values == 1 and (name == "id" or frame[name].nunique() == 1)]:
+        return choose(table, frame, labels, time_codes)
+    if table.request.step is not None:  # a log of readings has a time for each row, too
+        raise ValueError(f"{offered[0]!r} of {table.name} may name the nodes. Give node={offered[0]!r} or node='none'.")
+    for name in numeric:
+        table.request.note(
+            f"Took {name!r} of {table.name} for one node's values. If it holds labels, give node={name!r}."
+        )
+    return []
 
 
-def _labels_lone_rows(table: Table, column: pd.Series, n_values: int) -> bool:
-    """Whether a column holds labels even though the times alone tell the rows apart, as in a log of readings."""
-    name, n_labels = str(column.name), column.nunique()
-    repeats_in_a_log = table.request.step is not None and n_labels <= len(column) / 2 and not column.hasnans
-    if not _holds_plain_numbers(table, name):
-        return names.is_among(name, names.NODE) or repeats_in_a_log
-    if is_named_as_labels(name) or (name, n_values) == ("id", 1):
-        return True
-    if n_values == 1 and (repeats_in_a_log or n_labels == 1 < len(column)):
-        return True
-    table.request.note(f"Took {name!r} of {table.name} for one node's values. If it holds labels, give node={name!r}.")
-    return False
+def nodes_of(table: Table, frame: pd.DataFrame, chosen: list[str]) -> pd.Categorical:
+    """Each row's node, which none may lack."""
+    cells = labels_of(frame, chosen)
+    if (cells.codes < 0).any():
+        raise ValueError(f"Row {frame.index[int(cells.codes.argmin())]} of {table.name} has no {' or '.join(chosen)}.")
+    columns.note_slips(table, cells.categories)
+    return cells
 
 
 def labels_of(frame: pd.DataFrame, chosen: list[str]) -> pd.Categorical:

@@ -61,8 +61,8 @@ class Table:
             rows = TextRows(partial(io.StringIO, text), self.name, role == "edges", ",")
         else:
             rows = TextRows(partial(files.open_text, path, self.request.encoding), self.name, role == "edges", None)
-        if rows.n_title_rows:
-            self.request.note(f"Took what is above row {rows.first_row} of {self.name} for a title.")
+        if rows.has_title:
+            self.request.note(f"Took what is above row {rows.first_row} of {self.name} for a title or comments.")
         return rows
 
     def _name_columns(self, header: list[str]) -> None:
@@ -82,11 +82,6 @@ class Table:
     def is_text(self) -> bool:
         return isinstance(self._rows, TextRows)
 
-    @property
-    def comments(self) -> list[str]:
-        """Those above the table."""
-        return self._rows.comments if isinstance(self._rows, TextRows) else []
-
     def without_header(self) -> None:
         """Take the first row for data. A DataFrame's names are no row, so they stay, but mean nothing."""
         self.has_header = False
@@ -94,13 +89,18 @@ class Table:
             self._body = pd.DataFrame([self.first_row, *self._body.to_numpy().tolist()], dtype=object)
             self._name_columns([""] * self._width)
 
-    def check_header(self) -> None:
+    def check_rows(self) -> None:
+        self._check_header()
+        if self.sample.empty:
+            raise ValueError(f"{self.name} has no rows below its header.")
+
+    def _check_header(self) -> None:
         if self._repeated:
             raise ValueError(f"{self.name} has the column {self._repeated[0]!r} more than once.")
 
     def load(self, labels: Sequence[str] = (), numbers: Sequence[str] = (), times: Sequence[str] = ()) -> pd.DataFrame:
         """Those columns, with the rows' numbers as the index. `numbers_of` then checks the numbers."""
-        self.check_header()
+        self._check_header()
         marks = self._decimal_marks(pd.unique(self.sample[list(numbers)].to_numpy().ravel()))[0]
         if isinstance(self._rows, TextRows):
             frame = self._read(self._rows, labels, numbers, times, marks[0] if len(marks) == 1 else _NO_MARK)

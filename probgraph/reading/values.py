@@ -1,6 +1,5 @@
 """A table of values, in any layout, as a graph with no edges."""
 
-import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,6 +11,7 @@ from probgraph.data.graph import TemporalGraph
 from probgraph.reading import clocks, columns, names, parsing, series
 from probgraph.reading.clocks import Times
 from probgraph.reading.request import Names
+from probgraph.reading.roles import WIDEST_LIST
 from probgraph.reading.steps import steps_of_values
 from probgraph.reading.tables import Table
 
@@ -66,7 +66,7 @@ def _on_grid(table: Table, times: Times, values: Array, cells: Array, n_cells: i
         if request.aggregate is None:
             request.note(
                 f"Where a step has several values of a node in {table.name}, it holds their mean. For another rule, "
-                "give aggregate=."
+                f"give aggregate=.{_IF_EVENTS * (len(table.columns) <= WIDEST_LIST)}"
             )
         order = times.codes.argsort(stable=True)
         groups = pd.DataFrame(values[order]).groupby(cells[order], sort=False)
@@ -98,11 +98,8 @@ def _shared_if_alike(values: Array) -> Array:
 
 
 def _long(table: Table, frame: pd.DataFrame, clock: list[str], node: list[str], roles: dict[str, list[str]]) -> Values:
-    cells = series.labels_of(frame, node)
+    cells = series.nodes_of(table, frame, node)
     nodes, numbers = cells.categories, cells.codes
-    if (numbers < 0).any():
-        raise ValueError(f"Row {frame.index[int(numbers.argmin())]} of {table.name} has no {' or '.join(node)}.")
-    columns.note_slips(table, nodes)
     times = clocks.read_times(table, frame, clock, series=numbers)
     grid, steps = steps_of_values(times, numbers, table.request)
     check_density(len(frame), len(grid), len(nodes))
@@ -132,13 +129,11 @@ def _times_across(table: Table) -> Values:
     """One row per node, one column per time."""
     request = table.request
     dated = [name for name in table.columns if name[:1].isdigit() or columns.holds_dates([name])]
-    if len(dated) < 2 and len(named := [name for name in table.columns if name[-1].isdigit()]) > 2:
-        dated = named if columns.holds_dates(named) else dated  # Jan-15 alone shows nothing
+    if len(dated) < 2 and columns.holds_dates(named := [name for name in table.columns if name[-1].isdigit()]):
+        dated = named  # Jan-15 alone shows nothing
     others = pd.Index(table.columns).difference(dated, sort=False).tolist()
     if len(dated) < 2 or not others:
         raise columns.missing(table, "time", "no column of times")
-    if request.features or request.covariates:
-        raise ValueError(f"{table.name} has a column for each time, so it has none for features= or covariates=.")
     offered = columns.find_all(table, "node", request.node) or (
         others if len(others) == 1 else series.candidates(table, others)
     )
@@ -147,9 +142,7 @@ def _times_across(table: Table) -> Values:
     frame = table.load(offered, dated)
     node = offered if request.node else series.choose(table, frame, offered, np.zeros(len(frame), np.int64))
     columns.note_unused(table, [*node, *dated])
-    cells = series.labels_of(frame, node)
-    columns.node_numbers(table, frame.index, cells, cells.categories)  # refuses an empty label
-    columns.note_slips(table, cells.categories)
+    cells = series.nodes_of(table, frame, node)
     values = pd.DataFrame(table.numbers_of(frame, dated))
     if request.aggregate is None and (pair := first_duplicate(cells.codes)) is not None:
         raise ValueError(
@@ -183,17 +176,23 @@ def _unmarked(table: Table, name: str) -> list[str]:
 def _are_values(table: Table, name: str, is_long: bool) -> bool:
     """Of a column that has no other role. Spare times, and a long table's spare labels, are not."""
     spare = (*names.TIME[:1], "day week month year", *names.NODE) if is_long else names.TIME[:1]
-    if is_long and re.search(r"[_ ](id|ID|Id)$|[a-z]I[dD]$", name):
+    if is_long and name.lower().endswith(("_id", " id")):
         return False
     return name != "column 1" and not names.is_among(name, spare) and columns.holds_numbers(_unmarked(table, name))
+
+
+def _note_if_like_events(table: Table, features: list[str]) -> None:
+    """A time and two whole numbers are also who, whom and when."""
+    ends = [name for name in features if not names.is_among(name, names.WEIGHT)]
+    is_settled = table.request.node is not None or table.request.features is not None
+    if len(ends) == 2 and not is_settled and all(cell.isdecimal() for end in ends for cell in table.cells[end]):
+        table.request.note(f"Took {columns.listed(ends)} of {table.name} for two nodes' values.{_IF_EVENTS}")
 
 
 def read_values(table: Table, targets: Names) -> Values:
     """`targets` are those that this table holds."""
     request = table.request
-    table.check_header()
-    if table.sample.empty:
-        raise ValueError(f"{table.name} has no rows below its header.")
+    table.check_rows()
     if len(table.columns) < 2:
         raise ValueError(
             f"{table.name} has no columns parted by commas, semicolons, tabs, bars or spaces, or an open quote."
@@ -204,8 +203,8 @@ def read_values(table: Table, targets: Names) -> Values:
     node = [] if is_wide else columns.find_all(table, "node", request.node)
     taken = [name for chosen in roles.values() for name in chosen]
     if not (clock := _find_clock(table, taken + node)):
-        if targets:
-            raise ValueError(f"targets= needs a long table, and {table.name} has no column of times.")
+        if targets or request.features or request.covariates:
+            raise columns.missing(table, "time", "no column of times, which features=, targets= and covariates= need")
         return _times_across(table)
     if both := set(clock + node) & set(taken):
         raise ValueError(f"The column {both.pop()!r} of {table.name} cannot hold values as well as times or nodes.")
@@ -225,9 +224,9 @@ def read_values(table: Table, targets: Names) -> Values:
         roles["features"] = [name for name in numeric if name not in node and _are_values(table, name, bool(node))]
         columns.note_unused(table, [*clock, *node, *taken, *roles["features"]])
     if not roles["features"]:
-        if not (node and roles["targets"]):
-            raise columns.missing(table, "features", "no column of numbers", _IF_EVENTS)
-        raise ValueError(f"{table.name} has no column of numbers but the targets. Name the inputs with features=.")
+        raise columns.missing(
+            table, "features", "no column of numbers" + " but the targets" * bool(targets), _IF_EVENTS
+        )
     if node:
         return _long(table, frame, clock, node, roles)
     if roles["targets"]:
@@ -237,4 +236,5 @@ def read_values(table: Table, targets: Names) -> Values:
     fields = _wide(table, times, table.numbers_of(frame, roles["features"]), covariates)
     nodes = pd.Index(parsing.plain_labels(roles["features"]))
     columns.note_slips(table, nodes)
+    _note_if_like_events(table, roles["features"])
     return Values(TemporalGraph(**fields, nodes=nodes), pd.Index([1] * len(nodes)), True)

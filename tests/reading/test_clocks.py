@@ -78,7 +78,9 @@ def test_a_grid_in_any_spelling_is_read_as_itself_or_refused(tmp_path, freq):
             graph = pg.read(tmp_path / "x.csv")
         except ValueError as error:
             assert "time_format=" in str(error) or "dayfirst=" in str(error)  # noqa: PT017
-            continue
+            if not isinstance(spelling, str):
+                continue
+            graph = pg.read(tmp_path / "x.csv", time_format=spelling.replace(",", " "))  # which must settle it
         n_read += 1
         assert graph.times.tolist() == grid.tolist(), rows.head()
         assert_array_equal(graph.x.ravel(), rows["a"].reindex(range(len(grid))))
@@ -152,7 +154,9 @@ def test_jitter_goes_to_the_nearest_step_and_finer_times_to_the_one_they_are_in(
     assert read(column("time", quarters), step="1h").x.ravel().tolist() == [1.5, 5.5]
     assert read(column("t", [0, 0.1, 0.2, 0.3]), step=0.1).x.ravel().tolist() == [0, 1, 2, 3]
     log = "time,sensor,v\n" + "".join(f"{7 * row},{row % 2 + 1},{row}\n" for row in range(8))
-    assert read(log, step=28, aggregate="sum").x[..., 0].tolist() == [[2, 4], [10, 12]]
+    with pytest.raises(ValueError, match="node='sensor' or node='none'"):
+        read(log, step=28)
+    assert read(log, step=28, node="sensor", aggregate="sum").x[..., 0].tolist() == [[2, 4], [10, 12]]
 
 
 def test_a_season_of_weeks_keeps_its_order(read):
@@ -178,6 +182,15 @@ def test_two_digit_years_lie_in_the_past_and_in_order(read):
     with pytest.raises(ValueError, match="time_format='%y-%m-%d'"):
         read(january)
     assert read(january, time_format="%y-%m-%d").times.freq == "D"
+
+
+@pytest.mark.parametrize("name", ["date", "time"])
+@pytest.mark.parametrize(("form", "freq"), [("%y%m%d", "D"), ("%d%m%y", "D"), ("%Y%j", "D"), ("%Y.%m", "MS")])
+def test_digits_that_spell_dates_in_a_rare_form_need_that_form(read, name, form, freq):
+    grid = pd.date_range("2019-11-01", periods=70, freq=freq)
+    with pytest.raises(ValueError, match="time_format="):
+        read(column(name, grid.strftime(form)))
+    assert read(column(name, grid.strftime(form)), time_format=form).times.tolist() == grid.tolist()
 
 
 def test_counts_that_pass_through_the_digits_of_dates_stay_counts(read):

@@ -53,27 +53,61 @@ def test_events_add_up_as_counting_them_does(events, step, directed):
     [
         "source,target,time\n" + lines("{u},{v},{t}"),
         "when,caller,callee\n" + lines("{date},{u},{v}"),
-        "who;whom;at\n" + lines("{u};{v};{date:%d.%m.%Y %H:%M:%S}"),
-        "ended_at,started_at,start_station_id,end_station_id\n" + lines("2024-01-01 00:00,{date},{u},{v}"),
-        "u,i,ts\n" + lines("{u},{v},{t}"),
-        "t,i,j\n" + lines("{unix}000,{u},{v}"),
-        "ts,u,v\n" + lines("{date:%Y-%m-%dT%H:%M:%SZ},{u},{v}"),
         lines("{t}\t{u}\t{v}"),
         lines("{u} {v} {t}"),
         lines("  {u}   {v}\t{unix} "),
-        lines("{date} {u} {v}"),
+        "# target source time\n" + lines("{v} {u} {date}"),
         lines("{unix}.5\t{u}\t{v}\t1A\t2B"),
         "# Directed graph, with times\n# Nodes: 3 Edges: 5\n# FromNodeId\tToNodeId\tTime\n" + lines("{u}\t{v}\t{t}"),
+        "% asym positive\n% 5 3 3\n" + lines("{u} {v}\t1\t{unix}"),
         "#time,target,source\n" + lines("{t},{v},{u}"),
-        "% asym positive\n% 5 3 3\n" + lines("{u} {v} 1 {t}"),
         lines("{u} {v} 1 {unix}") + "# a remark of many words\n\n# 11 13 1 1700000400\n",
         lines("{u},{v},{unix},1"),
-        lines("{u};{v};1,0;{unix},5"),
     ],
 )
 def test_every_spelling_gives_the_same_graph_as_edges_and_as_data(read, saved, text):
     for graph in (read(edges=text, step="10min"), read(saved("e.txt.gz", gzip.compress(text.encode())), step="600s")):
         assert (links(graph), graph.x.shape) == (IN_STEPS, (4, 3, 0))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "who;whom;at\n" + lines("{u};{v};{date:%d.%m.%Y %H:%M:%S}"),
+        "t,i,j\n" + lines("{unix}000,{u},{v}"),
+        "ts,u,v\n" + lines("{date:%Y-%m-%dT%H:%M:%SZ},{u},{v}"),
+        lines("{date} {u} {v}"),
+    ],
+)
+def test_events_that_could_be_two_nodes_values_must_be_given_as_edges(read, text):
+    assert links(read(edges=text, step="10min")) == IN_STEPS
+    with pytest.raises(ValueError, match="events.*source="):
+        read(text, step="10min")
+
+
+def test_values_that_could_be_events_are_reported(read):
+    text = "time,buyer,seller\n1,11,12\n2,12,13\n3,13,11\n"
+    assert (read(text).n_nodes, "source=" in read.notes) == (2, True)
+    assert (read(text, node="none").n_nodes, read.notes) == (2, "")
+    assert read(text, source="buyer", target="seller").n_nodes == 3
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        (
+            "ended_at,started_at,start_id,end_id\n" + lines("2024-01-01 00:00,{date},{u},{v}"),
+            {"time": "started_at", "source": "start_id", "target": "end_id"},
+        ),
+        ("u,i,ts,label\n" + lines("{u},{v},{t},0"), {"source": "u", "target": "i"}),
+        (lines("{u} {v} 1 {t}"), {"time": 4}),
+        (lines("{u};{v};1,0;{unix},5"), {"time": 4}),
+    ],
+)
+def test_uncertain_columns_are_refused_until_they_are_named(read, text, options):
+    with pytest.raises(ValueError, match=f"{next(iter(options))}="):
+        read(edges=text, step="10min")
+    assert links(read(edges=text, step="10min", **options)) == IN_STEPS
 
 
 def test_steps_start_at_the_first_number_or_at_a_round_date(read):
@@ -151,6 +185,7 @@ def test_nodes_with_no_header_numbers_as_targets_and_plain_labels(read):
     graph = read(edges=events, nodes="name,score\nbob,0.5\nann,3\n", targets="score")
     assert (graph.y.ravel().tolist(), graph.classes) == ([0.5, 3], None)
     assert read(edges=events, nodes="bob\nann\ncy\n").nodes.tolist() == ["bob", "ann", "cy"]
+    assert read(edges=events, nodes="bob\n#cy\nann\n").nodes.tolist() == ["bob", "#cy", "ann"]
     assert links(read(edges=lines("{u} {v} {t}"), step=600, nodes=range(20))) == IN_STEPS
     assert read(edges="from,to,step\n1,2,0\n", nodes=["2", "1"]).edges[0].tolist() == [[1], [0]]
 
