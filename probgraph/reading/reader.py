@@ -30,12 +30,6 @@ class ReadingNote(UserWarning):
 
 @overload
 def read(
-    values: Source | None = ..., edges: Source | None = ..., *, max_gap: int, **options: Any
-) -> list[TemporalGraph]: ...
-
-
-@overload
-def read(
     values: Source | None = ...,
     edges: Source | None = ...,
     *,
@@ -62,6 +56,36 @@ def read(
     missing: str | float | Sequence[str | float] | None = ...,
     encoding: str = ...,
 ) -> TemporalGraph: ...
+
+
+@overload
+def read(
+    values: Source | None = ...,
+    edges: Source | None = ...,
+    *,
+    step: Step | None = ...,
+    nodes: Source | Iterable[Any] | None = ...,
+    time: Names = ...,
+    node: Names = ...,
+    features: Names = ...,
+    targets: Names = ...,
+    covariates: Names = ...,
+    aggregate: str | None = ...,
+    source: Name | None = ...,
+    target: Name | None = ...,
+    weight: Name | None = ...,
+    edge_time: Names = ...,
+    directed: bool = ...,
+    coordinates: Names = ...,
+    neighbours: int = ...,
+    max_gap: int,
+    time_format: str | None = ...,
+    timezone: str | datetime.tzinfo | None = ...,
+    dayfirst: bool | None = ...,
+    decimal: str | None = ...,
+    missing: str | float | Sequence[str | float] | None = ...,
+    encoding: str = ...,
+) -> list[TemporalGraph]: ...
 
 
 def read(

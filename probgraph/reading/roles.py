@@ -56,7 +56,7 @@ def _begins_with_an_event(table: Table) -> bool:
     def kind(cell: str) -> str:
         return "number" if parsing.is_number(cell) else "date" if columns.holds_dates([cell]) else "text"
 
-    first, second = (list(map(kind, filter(None, row))) for row in [table.first_row, table.sample.iloc[0]])
+    first, second = ([kind(cell) for cell in row if cell] for row in [table.first_row, list(table.sample.iloc[0])])
     return first == second and (first[0] == "number" or "text" in first[1:])
 
 

@@ -81,7 +81,7 @@ def test_every_spelling_gives_the_same_graph_as_edges_and_as_data(read, saved, t
 )
 def test_events_that_could_be_two_nodes_values_must_be_given_as_edges(read, text):
     assert links(read(edges=text, step="10min")) == IN_STEPS
-    with pytest.raises(ValueError, match="events.*source="):
+    with pytest.raises(ValueError, match=r"events.*source="):
         read(text, step="10min")
 
 
