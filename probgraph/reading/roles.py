@@ -125,9 +125,12 @@ def _unnamed_time(table: Table, others: list[str]) -> str:
     if numeric == table.columns[:3]:
         frame = table.load(numbers=numeric)
         first, second, third = (frame[name] for name in numeric)
-        if _overlap(first, second) > _CLEARLY * _overlap(second, third):
+        nodes_first, time_first = _overlap(first, second), _overlap(second, third)
+        if nodes_first > _CLEARLY * time_first:
             return numeric[2]
-        if _overlap(second, third) > _CLEARLY * _overlap(first, second) and first.is_monotonic_increasing:
+        # Items may share their numbers with the times by chance, so the first column must look like times too.
+        is_like_times = first.is_monotonic_increasing or not nodes_first or first.nunique() < third.nunique()
+        if time_first > _CLEARLY * nodes_first and is_like_times:
             return numeric[0]
     raise _uncertain(table, "times")
 

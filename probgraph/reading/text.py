@@ -12,10 +12,11 @@ import statistics
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from itertools import pairwise
 from pathlib import Path
 from typing import IO, Any
 
-from probgraph.reading import names
+from probgraph.reading import names, parsing
 
 SPACES = " "  # as a separator, any run of spaces and tabs
 _BLOCK, _LONGEST_LINE = 1 << 18, 1 << 23  # characters
@@ -84,7 +85,7 @@ class TextRows:
             raise ValueError(f"Cannot read {name}: {error}") from None
         self.width = max(statistics.multimode(len(row) for row in rows if any(row[1:])), default=1)
         rows = rows[: len(rows) - self._count_footnotes(rows)]
-        top = next((number for number, row in enumerate(rows) if not self._is_title(row)), 0)
+        top = self._count_title_rows(rows)
         self.has_title = any(map(any, rows[:top])) or bool(comments.strip("\ufeff\n"))
         self.first_row = comments.count("\n") + top + 1  # as a spreadsheet numbers them
         self.head = [row for row in rows[top:] if any(row)]
@@ -116,15 +117,22 @@ class TextRows:
         text = _DATE_THEN_HOUR.sub(r"\1T", text) if self._joins_hours else text
         return self._comment.sub("", text) if "#" in text or "%" in text else text
 
-    def _is_title(self, row: list[str]) -> bool:
-        """A row that does not span the table, unless it has the name of a column."""
-        n_filled = sum(map(bool, row))
-        if len(row) != self.width and self.separator == SPACES:
-            return True
-        if not any(row[1:]):
-            return n_filled < self.width
-        is_header = any(names.is_usual(cell) and not cell.endswith(":") for cell in row)
-        return not is_header and (len(row) < self.width or n_filled <= 2 < self.width - 1)
+    def _count_title_rows(self, rows: list[list[str]]) -> int:
+        """A title does not reach the table's last column. If it is padded to that width, it has a cell or two."""
+        whole = [row for row in rows if len(row) == self.width]
+        last = max((place for row in whole for place, cell in enumerate(row) if cell), default=0)
+        for number, (row, below) in enumerate(pairwise([*rows, []])):
+            if self.separator == SPACES:
+                is_title = len(row) != self.width
+            else:
+                is_short_header = (
+                    any(row[1:]) and any(map(names.is_usual, row)) and any(map(parsing.is_number, below[1:]))
+                )
+                is_full = any(row[last:]) or (len(row) == self.width and sum(map(bool, row)) > 2)
+                is_title = not (is_full or is_short_header)
+            if not is_title:
+                return number
+        return 0
 
     def _count_footnotes(self, rows: list[list[str]]) -> int:
         """The last rows hold one text each, from an empty row, a short one, or one such as "Source: ..." on."""

@@ -75,6 +75,7 @@ def test_a_workbook_with_a_title_notes_and_another_sheet(read, tmp_path):
     [
         'Line,Area,2001,2002\n7,Ash,1,2\n7,Birch,3,4\n"Note: invented."\n"Issued in spring"\n',
         "Area,2001,2002\nAsh,1,2\nBirch,3,4\n,,\nSource: our office,,\n1/ Revised,,\n",
+        "Unit,kWh,\nCountry,DE,\nyear,Ash,Birch\n2001,1,3\n2002,2,4\n",
         "# made up\nyear Ash Birch\n2001  1  3\n2002  2  4\n",
         "Name,2001 [YR2001],2002 [YR2002]\nAsh,1,2\nBirch,3,4\n",
         "```csv\nyear,Ash,Birch\n2001,1,3\n2002,2,4\n```\n",
