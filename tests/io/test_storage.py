@@ -99,10 +99,23 @@ def test_a_failed_save_leaves_the_earlier_file_whole(path, monkeypatch):
 SAVED = Path(__file__).parents[1] / "saved"
 
 
-@pytest.mark.parametrize("file", sorted(SAVED.glob("*.safetensors")), ids=lambda file: file.stem)
+@pytest.mark.parametrize(
+    "file", sorted(set(SAVED.glob("*.safetensors")) - set(SAVED.glob("*-link*"))), ids=lambda file: file.stem
+)
 def test_files_of_every_release_open_and_give_what_they_gave(file):
     record = json.loads((SAVED / "expected.json").read_bytes())
     graph = pg.TemporalGraph(record["x"], record["edges"], nodes=["a", "b", "c"])
     opened = pg.load(file, "cpu")
     result = opened.update(graph.x[-1]).embedding if isinstance(opened, pg.Stream) else opened.predict(graph)[-1]
     assert_allclose(result, record[file.stem], rtol=1e-4, atol=1e-5)
+
+
+def test_link_files_of_every_release_open_and_give_what_they_gave():
+    record = json.loads((SAVED / "expected-links.json").read_bytes())
+    model, stream = (pg.load(SAVED / f"v2-{name}.safetensors", "cpu") for name in ("links", "link-stream"))
+    graph = pg.TemporalGraph(edges=record["edges"], nodes=stream.nodes)
+    assert_allclose(model.score_samples(graph), record["scores"], rtol=1e-4)
+    for resumed in (stream, model.stream(graph)):
+        update = resumed.update(graph.edges[0])
+        assert update.log_likelihood == pytest.approx(record["next_score"], rel=1e-4)
+        assert_allclose(update.embedding[0], record["next_embedding"], atol=1e-4)
