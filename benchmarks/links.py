@@ -91,8 +91,8 @@ def classes() -> None:
         graph, rows = load(name), []
         for seed in SEEDS:
             model = pg.LinkHMM4G(random_state=seed)
-            both, n_state_columns = model.fit_transform(graph, pool="mean"), model.n_states * (1 + model.n_states)
-            rows.append([accuracy(part, graph, seed) for part in (*np.hsplit(both, [n_state_columns]), both)])
+            both = model.fit_transform(graph, pool="mean")
+            rows.append([accuracy(part, graph, seed) for part in (*np.hsplit(both, [model.n_states]), both)])
         print_row(name, *(f"{value:.3f}" for value in np.mean(rows, 0)))
 
 

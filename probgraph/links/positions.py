@@ -46,7 +46,7 @@ class Anchors:
             adjacency = adjacency[linked][:, linked]
         vectors = _leading_eigenvectors(adjacency, min(width, len(linked)), rng)
         # Eigenvectors are largest on dense clusters. Averaging carries their directions out to everyone else.
-        for _ in range(_typical_distance(adjacency) + 1):
+        for _ in range(_typical_distance(adjacency) + 2):
             vectors = torch.nn.functional.normalize(vectors, eps=1e-30)
             vectors += _product(adjacency, vectors)
         anchors = np.zeros((len(nodes), vectors.shape[1]), np.float32)

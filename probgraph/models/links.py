@@ -55,7 +55,9 @@ class LinkHMM4G(LinkEstimator):
         The most values in the embedding's position block; there are no more than nodes with an edge in training.
     use_weights : bool
         Whether a heavy edge says more about the next steps than a light one.
-    embedding, memory, max_iter, tol, pseudocount, dtype, device, max_gigabytes, random_state, verbose : optional
+    embedding : {"unigram", "unibigram"}
+        As for `HMM4G`. Bigrams say little that the positions do not, so they are left out by default.
+    memory, max_iter, tol, pseudocount, dtype, device, max_gigabytes, random_state, verbose : optional
         As for `HMM4G`. Rates and positions are computed on the CPU.
     emission, context, scale, lags, season, root, nonnegative, decays, shrinkage, min_variance : optional
         As for `HMM4G`, for the graph's own values only.
@@ -76,7 +78,7 @@ class LinkHMM4G(LinkEstimator):
     >>> graph = pg.datasets.simulate_contacts(n_nodes=30, n_steps=60)
     >>> model = pg.LinkHMM4G().fit(graph[:50])
     >>> model.transform(graph, pool="mean").shape
-    (30, 102)
+    (30, 38)
     >>> held_out_log_likelihood = model.score(graph, start=50)
     >>> model.predict_edges(graph, k=2).columns.tolist()
     ['source', 'target', 'rank', 'probability']

@@ -90,4 +90,5 @@ class LinkSettings(HMM4GSettings):
     n_layers: int = setting(1, "Depth of the stack.")
     _: KW_ONLY
     directed: bool | None = setting(None, "Whether edges run one way; by default, unless each has its reverse.")
-    n_positions: int = setting(128, "The most values in the embedding's position block.")
+    n_positions: int = setting(192, "The most values in the embedding's position block.")
+    embedding: str = setting("unigram", "What each layer adds to the embedding.", EMBEDDINGS, after_fit=True)

@@ -34,7 +34,7 @@ def test_activity_counts_partners(directed):
 def test_positions_find_teams_and_place_a_node_first_seen_later():
     graph = pg.datasets.simulate_contacts(60, 80)
     model = pg.LinkHMM4G(2, n_positions=16).fit(graph[:50].select_nodes(slice(4, None)))
-    positions = model.transform(graph, pool="last")[:, 6:]
+    positions = model.transform(graph, pool="last")[:, 2:]
     assert_allclose(np.linalg.norm(positions, axis=1), 1, rtol=1e-5)
     assert adjusted_rand_score(graph.y[0, :, 0], KMeans(4, n_init=5, random_state=0).fit_predict(positions)) == 1
 
@@ -48,7 +48,7 @@ def test_positions_move_as_described():
         counts = linked.sum(1, keepdims=True)
         pulls = np.where(counts > 0, 0.7 * pulls + 0.3 * linked @ positions / counts.clip(1), pulls)
         positions = (anchors + pulls) / np.linalg.norm(anchors + pulls, axis=1, keepdims=True).clip(1e-30)
-        assert_allclose(row[:, 2:], positions * graph.present[: step + 1].any(0)[:, None], atol=1e-5)
+        assert_allclose(row[:, 1:], positions * graph.present[: step + 1].any(0)[:, None], atol=1e-5)
 
 
 def test_pools_slices_and_small_memory_give_the_same_embeddings():
@@ -72,7 +72,7 @@ def test_a_stream_equals_the_batch_while_nodes_join_and_leave(directed, start, h
         edges=graph.flat_edges.where(graph.present[graph.flat_edges.steps, graph.flat_edges.pairs].all(0))
     )
     graph = with_values(graph) if has_values else graph
-    model = pg.LinkHMM4G(3, 2, memory=[0.5]).fit(graph)
+    model = pg.LinkHMM4G(3, 2, embedding="unibigram", memory=[0.5]).fit(graph)
     scores, embeddings = model.score_samples(graph), model.transform(graph)
     stream = model.stream(graph[:start].select_nodes(slice(8)) if start else None)
     for step in range(start, 9):
