@@ -90,6 +90,11 @@ class Stack:
         output, carry = self.filter(batch)
         return batch.log_densities(output.log_density), carry
 
+    def filtered_states(self, batch: TiledBatch) -> tuple[list[Tensor], Carry]:
+        """Per graph, [T, N, C]: P(state at t | steps up to t)."""
+        output, carry = self.filter(batch)
+        return batch.tiling.unpack_all(output.filtered), carry
+
     def smooth(self, batch: TiledBatch) -> Iterator[Tensor]:
         """For each of the top layer's draws, [rows, C, LANES]: P(state | all steps)."""
         context, _ = self.top_context(batch)

@@ -12,6 +12,8 @@ from probgraph.links.events import EdgeRules, Step
 from probgraph.links.memory import newest_shares, with_rows
 
 _DECAYS = np.array([0, 0.6, 0.9])
+# Row n is the newest step's share among n, which no longer changes by the last row. Absent nodes take row 0.
+_SHARES = np.vstack([np.zeros(len(_DECAYS)), newest_shares(_DECAYS, np.arange(1, 400)[:, None])])
 
 
 def activity_names(directed: bool) -> list[str]:
@@ -38,10 +40,8 @@ class Activity:
         sent, received = step.per_node()
         counts = np.column_stack([sent, received]) if self.directed else (sent + received)[:, None]
         self.n_steps += step.present
-        # Absent nodes take the row of zeros.
-        shares = np.zeros((self.n_steps.max(initial=0) + 1, len(_DECAYS)))
-        shares[1:] = newest_shares(_DECAYS, np.arange(1, len(shares))[:, None])
-        self.averages += shares[self.n_steps * step.present, None] * (counts[..., None] - self.averages)
+        shares = _SHARES[self.n_steps.clip(max=len(_SHARES) - 1) * step.present, None]
+        self.averages += shares * (counts[..., None] - self.averages)
         keys = step.keys
         new_sent, new_received = step.per_node(~np.isin(keys, self.last_keys, assume_unique=True, kind="sort"))
         self.last_keys = keys

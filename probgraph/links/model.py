@@ -10,8 +10,6 @@ import torch
 
 from probgraph._core.typing import Array
 from probgraph.data.graph import TemporalGraph
-from probgraph.inference.batch import TiledBatch
-from probgraph.inference.carry import Carry
 from probgraph.inference.chunking import ChunkedRunner
 from probgraph.links.activity import Activity, activity_graph
 from probgraph.links.events import EdgeRules, Step
@@ -38,7 +36,8 @@ def read_graph(graph: TemporalGraph, rules: EdgeRules, has_values: bool, activit
     if graph.n_features and not has_values:
         raise ValueError("The model was fitted on edges alone, but this graph has values. Use graph.replace(x=None).")
     steps, activity = rules.steps(graph), activity or Activity.empty(graph.n_nodes, rules.directed)
-    return Reading(graph, steps, [activity_graph(graph, steps, rules, activity), *[graph] * has_values], activity)
+    of_activity = activity_graph(graph, steps, rules, activity)
+    return Reading(graph, steps, [of_activity, graph] if has_values else [of_activity], activity)
 
 
 @dataclass(frozen=True)
@@ -117,12 +116,8 @@ def filtered_states(reading: Reading, runners: Sequence[ChunkedRunner]) -> Itera
     """Each step's [N, C], without holding them all."""
 
     def rows(runner: ChunkedRunner, graph: TemporalGraph) -> Iterator[Array]:
-        def filtered(batch: TiledBatch) -> tuple[Array, Carry]:
-            output, carry = runner.stack.filter(batch)
-            return batch.tiling.unpack(output.filtered, 0).cpu().numpy(), carry
-
-        for _, run in runner.runs(graph, filtered):
-            yield from run
+        for _, (run,) in runner.runs(graph, runner.stack.filtered_states):
+            yield from run.cpu().numpy()
 
     return map(joined_states, zip(*map(rows, runners, reading.observed), strict=True))
 

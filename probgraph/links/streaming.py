@@ -23,7 +23,7 @@ from probgraph.links.model import Follower, LinkModel, joined_states
 from probgraph.links.partners import pair_probabilities
 from probgraph.links.positions import MovingPositions
 from probgraph.links.saving import describe_links, rebuild_links, rebuild_state, saved_stacks, state_tensors
-from probgraph.tasks.streaming import Stream, Update, one_step_covariates
+from probgraph.tasks.streaming import Stream, Update, among_known_nodes, one_step_covariates
 
 _BYTES_PER_EVENT = 100  # while it is being drawn
 
@@ -134,11 +134,7 @@ class LinkStream:
             nodes=nodes,
             covariates=one_step_covariates(covariates),
         )
-        names = labels.storable(given.nodes)
-        graph, rows = given.replace(nodes=names), np.arange(len(names))
-        if len(self.nodes) and not names.equals(self.nodes):
-            graph = graph.select_nodes(self.nodes.union(names, sort=False), add_absent=True)
-            rows = graph.nodes.get_indexer(names)
+        graph, rows = among_known_nodes(given, self.nodes)
         embedding, log_likelihood = self._advance(graph)
         return LinkUpdate(embedding[rows], log_likelihood, given.nodes)
 
@@ -152,7 +148,7 @@ class LinkStream:
         if graph.n_nodes > len(self.nodes):
             self._follower.add_nodes(graph.n_nodes)
             self._positions.add_nodes(self._model.anchors.of(graph.nodes[len(self.nodes) :]))
-        self._activity, self.nodes, (step,) = activity, graph.nodes, reading.steps
+        self._activity, self.nodes, (step,) = activity, labels.storable(graph.nodes), reading.steps
 
         log_likelihood = self._model.rates(self._follower, step.present).log_probability(step)
         log_likelihood += sum(float(np.nansum(update.log_likelihood)) for update in of_values)

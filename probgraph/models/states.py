@@ -12,8 +12,6 @@ from probgraph._core.validation import check_choice
 from probgraph.data.graph import TemporalGraph
 from probgraph.data.graph_lists import Graphs, PerGraph, as_graph_list, in_kind, require_unsharded, to_numpy_like
 from probgraph.fitting.pruning import state_usage
-from probgraph.inference.batch import TiledBatch
-from probgraph.inference.carry import Carry
 from probgraph.inference.embedding import POOLS, EmbeddingSpec, embed_pooled, embed_rows
 from probgraph.models.fitted import StackEstimator
 
@@ -84,12 +82,7 @@ class StateMethods(StackEstimator):
             P(state at t | steps up to t). All zeros before a node's first appearance.
         """
         stack = self._up_to(layer)
-
-        def filtered(batch: TiledBatch) -> tuple[list[Tensor], Carry]:
-            output, carry = stack.filter(batch)
-            return batch.tiling.unpack_all(output.filtered), carry
-
-        return to_numpy_like(graphs, self._runner().over_time(as_graph_list(graphs), filtered))
+        return to_numpy_like(graphs, self._runner().over_time(as_graph_list(graphs), stack.filtered_states))
 
     @in_kind
     def smooth(self, graphs: Graphs, layer: int = -1) -> PerGraph:

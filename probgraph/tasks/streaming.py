@@ -139,7 +139,7 @@ class Stream:
             times=pd.RangeIndex(self.step, self.step + 1),
             covariates=one_step_covariates(covariates),
         )
-        graph, rows = self._among_all_nodes(given)
+        graph, rows = among_known_nodes(given, self.nodes)
         neighbours, carry, n_new = self._neighbours, self._carry, graph.n_nodes - len(self.nodes)
         if edges is not None or n_new:
             flat = neighbours.edges if edges is None else graph.flat_edges.at(0)
@@ -154,15 +154,6 @@ class Stream:
         self._neighbours, self._carry, self.nodes = neighbours, carry, labels.storable(graph.nodes)
         self.step += 1
         return Update(embedding.cpu().numpy()[0, rows], log_density.cpu().numpy()[0, rows], given.nodes)
-
-    def _among_all_nodes(self, given: TemporalGraph) -> tuple[TemporalGraph, Any]:
-        """The step with every known node in its usual place, and where the given ones are in it."""
-        names = labels.storable(given.nodes)
-        if self.nodes.empty or names.equals(self.nodes):
-            return given, slice(None)
-        newcomers = names[self.nodes.get_indexer(names) < 0]
-        nodes = self.nodes.append(newcomers) if len(newcomers) else self.nodes
-        return given.replace(nodes=names).select_nodes(nodes, add_absent=True), nodes.get_indexer(names)
 
     def _filtered(self) -> Array:
         """[N, C]: the top layer's latest filtered states, for all of `self.nodes`."""
@@ -213,3 +204,13 @@ def one_step_covariates(covariates: Any) -> Any:
     if isinstance(covariates, Mapping | pd.DataFrame | pd.Series):
         return {name: np.asarray(values)[None] for name, values in covariates.items()}
     return None if covariates is None else np.array(covariates, ndmin=2)[None]
+
+
+def among_known_nodes(given: TemporalGraph, known: pd.Index) -> tuple[TemporalGraph, Any]:
+    """A step with the `known` nodes in their usual places and then any new ones; and where the given ones are in it."""
+    names = labels.storable(given.nodes)
+    if known.empty or names.equals(known):
+        return given, slice(None)
+    newcomers = names[known.get_indexer(names) < 0]
+    nodes = known.append(newcomers) if len(newcomers) else known
+    return given.replace(nodes=names).select_nodes(nodes, add_absent=True), nodes.get_indexer(names)
