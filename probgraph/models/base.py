@@ -3,12 +3,13 @@
 from typing import Self
 
 from probgraph.data.graph_lists import Graphs, PerGraph, in_kind
+from probgraph.models.gaps import GapMethods
 from probgraph.models.prediction import PredictionMethods
 from probgraph.models.scoring import ScoringMethods
 from probgraph.models.states import StateMethods
 
 
-class BaseHMM4G(StateMethods, ScoringMethods, PredictionMethods):
+class BaseHMM4G(StateMethods, ScoringMethods, PredictionMethods, GapMethods):
     """The methods that `HMM4G`, `AutoHMM4G` and `VariationalHMM4G` share.
 
     They take one graph or a list and answer in kind, in the units of the data.

@@ -1,4 +1,4 @@
-"""The estimators' methods about values not seen: forecasts, gaps, simulations and streams."""
+"""The estimators' methods about values not seen: forecasts, simulations and streams."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -29,7 +29,6 @@ from probgraph.models.fitted import StackEstimator
 from probgraph.tasks import forecasting
 from probgraph.tasks.forecast_result import Forecast
 from probgraph.tasks.future import Future
-from probgraph.tasks.imputation import impute
 from probgraph.tasks.streaming import Stream
 
 
@@ -126,32 +125,6 @@ class PredictionMethods(StackEstimator):
         levels, stack = check_quantiles(q), self._density("predict_quantile", layer)
         by_graph = self._predicted(stack, graphs, partial(Mixture.quantiles, levels=levels))
         return to_numpy_like(graphs, (rows.transpose(0, 1) if np.ndim(q) else rows[:, 0] for rows in by_graph))
-
-    @in_kind
-    def impute(self, graphs: Graphs, layer: int = -1) -> PerGraph:
-        """Estimate the missing values of present nodes. This sees the future.
-
-        The estimate is the smoothed mean, corrected by a regression on nearby steps and on neighbours at the same
-        step, which is learned from the graph's own observed values. A category is the likeliest one.
-
-        Parameters
-        ----------
-        graphs : TemporalGraph or list of them
-            A list gives a list of results.
-        layer : int
-            The layer that answers; -1 is the last.
-
-        Returns
-        -------
-        array of shape (T, N, F)
-            `x`, with its gaps filled.
-        """
-        stack, results = self._up_to(layer), []
-        for graph in require_unsharded(graphs, "impute"):
-            x, prepared = graph.with_features(self.features_).x, stack.prepare(graph, self._device())
-            gaps = np.isnan(x) & graph.present[..., None]
-            results.append(np.where(gaps, impute(stack, prepared).cpu().numpy(), x) if gaps.any() else x.copy())
-        return one_or_list(graphs, results)
 
     def sample(
         self,
