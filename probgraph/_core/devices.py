@@ -1,5 +1,6 @@
 """Which device and precision a job runs in, and a random generator of its own."""
 
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +13,10 @@ from probgraph._core.choices import PRECISIONS
 
 DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in PRECISIONS}
 _GENERATOR_IN_USE = threading.RLock()
+
+# A forked child has none of its parent's OpenMP threads, and torch would wait for them for ever.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import os
 import zlib
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cache
 from itertools import pairwise
 from pathlib import Path
@@ -27,7 +28,11 @@ def entry(function: Callable[..., Any]) -> Any:
     folder = Path(__file__).parent
     sources = ((folder / name).read_bytes() for name in ("compiling.py", "../contract.py", "simd.py", "products.py"))
     function.__qualname__ += f"_{zlib.crc32(b''.join(sources)):08x}"
-    return numba.njit(nogil=True, cache=True, **_OPTIONS)(function)
+    kernel = numba.njit(nogil=True, **_OPTIONS)(function)
+    # With no folder of the user's to write in, each process compiles anew. A shared one would let others plant code.
+    with suppress(RuntimeError):
+        kernel.enable_caching()
+    return kernel
 
 
 @cache
