@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probgraph._core.devices import choose_device
 from probgraph._core.tensors import is_observed
 from probgraph._core.typing import Array
 from probgraph._core.validation import check_integer, seeded_generator
+from probgraph.kernels.placement import NETWORK_COST, choose_device
 from probgraph.preprocessing.ridge import Moments, Ridge, best_ridge
 
 _BATCH_ROWS = 2048
@@ -117,7 +117,8 @@ def train_mlps(
     embeddings: Array, learned: Array, checked: Array, grid: Sequence[MLPSettings], random_state: int | None = 0
 ) -> list[MLP]:
     """One per setting, by Adam with early stopping. `learned` and `checked` are targets, NaN outside their rows."""
-    as_tensor = partial(torch.as_tensor, dtype=torch.float32, device=choose_device("auto", torch.float32))
+    device = choose_device("auto", torch.float32, [embeddings.shape], cost=NETWORK_COST)
+    as_tensor = partial(torch.as_tensor, dtype=torch.float32, device=device)
     for name, targets in [("training", learned), ("validation", checked)]:
         if (unseen := np.isnan(targets).all((0, 1))).any():
             raise ValueError(f"Target {unseen.argmax()} has no value in the {name} rows.")

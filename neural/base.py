@@ -13,7 +13,8 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from torch import Tensor
 
-from probgraph._core.devices import DTYPES, choose_device, private_generator
+from probgraph._core.devices import DTYPES, private_generator
+from probgraph._core.memory import memory_errors
 from probgraph._core.progress import bars
 from probgraph._core.tensors import add_prefix, take_prefixed
 from probgraph._core.typing import StrPath
@@ -22,6 +23,7 @@ from probgraph.data.graph import TemporalGraph
 from probgraph.data.graph_lists import Graphs, PerGraph, as_graph_list, mean_from, require_unsharded, to_numpy_like
 from probgraph.emissions.scores import gaussian_crps, gaussian_log_density
 from probgraph.io.format import Saved, write_saved
+from probgraph.kernels.placement import NETWORK_COST, choose_device
 from probgraph.neural import training
 from probgraph.neural.batches import Union
 from probgraph.neural.cells import Network
@@ -144,11 +146,14 @@ class NeuralModel(BaseEstimator):
         n_predicted = training.head_width(rules.n_targets, gaussian=self.head == "gaussian")
         return self.build(rules.n_inputs, n_predicted).to(DTYPES[self.dtype])
 
+    def _device(self, union: Union) -> torch.device:
+        return choose_device(self.device, union.x.dtype, [union.x.shape], cost=NETWORK_COST)
+
     def _lessons(
         self, network: Network, union: Union, targets: Tensor, size: int, rng: Generator | None
     ) -> list[Lesson]:
         """Batches of about `size` nodes with targets; in random order if there is an `rng`."""
-        device = choose_device(self.device, DTYPES[self.dtype])
+        device = self._device(union)
         has_target = targets.isfinite().any(2).any(0).numpy()
         lessons = []
         for nodes in union.partition(network, has_target, size, rng):
@@ -172,6 +177,7 @@ class NeuralModel(BaseEstimator):
                 network, optimiser, lessons, checks, loss, self.max_epochs, self.patience, rng, report
             )
 
+    @memory_errors("Lower batch_size or truncation")
     def fit(self, graphs: Graphs, validation: Any = None) -> Self:
         """Train the network, and keep the weights that do best on validation.
 
@@ -203,7 +209,7 @@ class NeuralModel(BaseEstimator):
         if validation is not None and held_out.isnan().all():
             raise ValueError("The validation rows have no targets.")
         with private_generator(rng):
-            network = self._new_network(rules).to(choose_device(self.device, dtype))
+            network = self._new_network(rules).to(self._device(union))
             lessons = self._lessons(network, union, learned, self.batch_size, rng)
             checks = self._lessons(network, union, held_out, _INFERENCE_NODES, None)
             history = self._learn(network, lessons, checks, rng)
@@ -223,9 +229,10 @@ class NeuralModel(BaseEstimator):
     def _ready(self, graphs: Graphs) -> tuple[Network, Union, torch.device]:
         """The network on its device, and the graphs as its inputs."""
         dtype = DTYPES[self._setting("dtype")]
-        device = choose_device(self.device, dtype)
+        union = self._rules.union(as_graph_list(graphs), dtype)
+        device = self._device(union)
         network = self.network_ if device.type == "cpu" else copy.deepcopy(self.network_).to(device)
-        return network.eval(), self._rules.union(as_graph_list(graphs), dtype), device
+        return network.eval(), union, device
 
     def snapshots(self, graphs: Graphs) -> Snapshots:
         """Prepare data for calling `network_` yourself.

@@ -9,10 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from probgraph._core.devices import DTYPES, choose_device, private_generator
+from probgraph._core.devices import DTYPES, private_generator
 from probgraph._core.typing import Array
 from probgraph._core.validation import seeded_generator
 from probgraph.data.graph import TemporalGraph
+from probgraph.kernels.placement import NETWORK_COST, choose_device
 from probgraph.neural.base import NeuralModel
 from probgraph.neural.preprocessor import Rules, hold_out
 from probgraph.neural.training import Lesson
@@ -36,7 +37,7 @@ class LinkHead:
         self.draws_per_pair = _NEGATIVES_PER_EDGE * n_learned / ((validation - 1) * graph.n_nodes**2)
 
         dtype, rng = DTYPES[model.dtype], seeded_generator(model.random_state)
-        device = choose_device(model.device, dtype)
+        device = choose_device(model.device, dtype, [graph.present.shape], cost=NETWORK_COST)
         rules = Rules.learn(hold_out([graph], validation, 1), 1, model.scale == "node", model.use_weights)
         data = rules.union([graph], dtype).snapshots(np.arange(graph.n_nodes), device)
 

@@ -21,9 +21,10 @@ def _join() -> None:
         return
     if "RANK" not in os.environ:
         raise ValueError("A shard needs several processes: start the program with torchrun.")
-    if torch.cuda.is_available():
+    has_gpus = torch.cuda.is_available() and dist.is_nccl_available()
+    if has_gpus:  # ranks that outnumber the GPUs can still use the CPU, so `choose_device` is the one to object
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
-    dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo")
+    dist.init_process_group("cpu:gloo,cuda:nccl" if has_gpus else "gloo")
     atexit.register(dist.destroy_process_group)
 
 

@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from probgraph._core.memory import allocate, require_memory
+from probgraph._core.collectives import ALONE, ProcessGroup
+from probgraph._core.memory import allocate, free_bytes, require_memory
 from probgraph._core.typing import Array
 from probgraph._core.validation import check_number
 from probgraph.data.graph import TemporalGraph
@@ -17,6 +18,7 @@ from probgraph.data.graph_lists import check_start, sum_and_count
 from probgraph.inference.batch import TiledBatch
 from probgraph.inference.carry import NO_PAST, Carry
 from probgraph.inference.stack import Stack
+from probgraph.kernels.placement import choose_device
 
 Result = TypeVar("Result")
 Computation: TypeAlias = Callable[[TiledBatch], tuple[Result, Carry]]  # it must never look ahead
@@ -32,17 +34,32 @@ def working_bytes(n_features: int, n_states: int, n_regressors: int, width: int 
     return 4 * float32_values + 8 * float64_values
 
 
-def capacity(gigabytes: float | None, device: torch.device, bytes_each: int) -> int:
-    """How many node-steps fit in the working memory."""
+def whole_bytes(stack: Stack) -> int:
+    """`working_bytes` in the methods that hold all steps at once."""
+    return working_bytes(len(stack.preprocessor.features), stack.top.n_states, stack.preprocessor.n_regressors)
+
+
+def capacity(gigabytes: float | None, device: torch.device, bytes_each: int, ranks: ProcessGroup) -> int:
+    """How many node-steps fit in the working memory. All ranks agree, so that they cut their steps alike."""
     if gigabytes is None:
         on_gpu = device.type == "cuda"
-        gigabytes = torch.cuda.get_device_properties(device).total_memory / 2e9 if on_gpu else _CPU_GIGABYTES
+        gigabytes = min(ranks.all_gather_object(free_bytes(device))) / 2e9 if on_gpu else _CPU_GIGABYTES
     return max(1, int(check_number("max_gigabytes", gigabytes, 0) * 1e9 / bytes_each))
 
 
 def _nodes_held(graph: TemporalGraph) -> int:
     """The same on every rank, so that all cut their steps alike."""
     return int(np.diff(graph.ranks.bounds).max()) if graph.ranks else graph.n_nodes
+
+
+def device_for(name: str, dtype: torch.dtype, graphs: Sequence[TemporalGraph], bytes_each: int = 0) -> torch.device:
+    """`choose_device` for work on these graphs. With none, as for a stream, the work is small."""
+    shapes = [(len(graph), _nodes_held(graph)) for graph in graphs]
+    return choose_device(name, dtype, shapes, ranks_of(graphs), bytes_each=bytes_each)
+
+
+def ranks_of(graphs: Sequence[TemporalGraph]) -> ProcessGroup:
+    return graphs[0].ranks if graphs else ALONE
 
 
 def fits(graphs: Sequence[TemporalGraph], room: float) -> bool:
@@ -58,18 +75,20 @@ class ChunkedRunner:
     room: int
 
     @classmethod
-    def within(cls, gigabytes: float | None, stack: Stack, device: torch.device, width: int = 0) -> "ChunkedRunner":
+    def within(
+        cls, gigabytes: float | None, stack: Stack, device: torch.device, width: int = 0, ranks: ProcessGroup = ALONE
+    ) -> "ChunkedRunner":
         """For a fitted stack, and results of `width` values per node-step."""
         preprocessor, n_states = stack.preprocessor, stack.top.n_states * len(stack.top.posterior_draws)
         bytes_each = working_bytes(len(preprocessor.features), n_states, preprocessor.n_regressors, width)
-        return cls(stack, device, capacity(gigabytes, device, bytes_each))
+        return cls(stack, device, capacity(gigabytes, device, bytes_each, ranks))
 
     def whole(self, graphs: Sequence[TemporalGraph]) -> TiledBatch:
         """One batch, whatever the room: for the methods that need all steps at once."""
         stack = self.stack
-        bytes_each = working_bytes(graphs[0].n_features, stack.top.n_states, stack.preprocessor.n_regressors)
-        size = sum(graph.present.size for graph in graphs) * bytes_each
-        require_memory(size, "Holding all steps at once", "Pass a slice of the graph; score_samples works at any size.")
+        size = sum(graph.present.size for graph in graphs) * whole_bytes(stack)
+        advice = "Pass a slice of the graph; score_samples works at any size."
+        require_memory(size, "Holding all steps at once", advice, self.device)
         return stack.batch([stack.prepare(graph, self.device) for graph in graphs])
 
     def runs(

@@ -1,19 +1,22 @@
 """What every estimator with a fitted stack has: its parameters, its file, and a way to run it."""
 
 from collections.abc import Sequence
+from inspect import isfunction
 from typing import Any
 
 import pandas as pd
 import torch
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
+from torch import Tensor
 
-from probgraph._core.devices import choose_device
+from probgraph._core.memory import memory_errors
 from probgraph._core.typing import Array, StrPath
 from probgraph._core.validation import check_integer
+from probgraph.data.graph import TemporalGraph
 from probgraph.data.graph_lists import Graphs, as_graph_list
 from probgraph.inference.batch import TiledBatch
-from probgraph.inference.chunking import ChunkedRunner
+from probgraph.inference.chunking import ChunkedRunner, Computation, device_for, ranks_of, whole_bytes
 from probgraph.inference.layer import Layer
 from probgraph.inference.stack import Stack
 from probgraph.io.format import Saved, write_saved
@@ -30,7 +33,13 @@ class StackEstimator(BaseEstimator):
     max_gigabytes: float | None
 
     def __init_subclass__(cls) -> None:
-        """scikit-learn would add a `set_fit_request` and the like for each method, taking `graphs` for metadata."""
+        """Let each public method say when memory runs out.
+
+        scikit-learn's own would add a `set_fit_request` and the like for each, taking `graphs` for metadata.
+        """
+        for name, method in vars(cls).items():
+            if isfunction(method) and not name.startswith("_"):
+                setattr(cls, name, memory_errors()(method))
 
     def save(self, path: StrPath) -> None:
         """Write the fitted model as one safetensors file, which `probgraph.load` opens.
@@ -85,16 +94,25 @@ class StackEstimator(BaseEstimator):
             )
         return stack
 
-    def _device(self) -> torch.device:
-        return choose_device(self.device, self._up_to().preprocessor.dtype)
+    def _device(self, graphs: Sequence[TemporalGraph] = (), *, whole: bool = False) -> torch.device:
+        """For work on these graphs, which may need to be held `whole`."""
+        stack = self._up_to()
+        return device_for(self.device, stack.preprocessor.dtype, graphs, whole_bytes(stack) if whole else 0)
 
-    def _runner(self, width: int = 0) -> ChunkedRunner:
-        """Within the memory allowed, for results of `width` values per node-step."""
-        return ChunkedRunner.within(self.max_gigabytes, self._up_to(), self._device(), width)
+    def _runner(self, graphs: Sequence[TemporalGraph] = (), width: int = 0, *, whole: bool = False) -> ChunkedRunner:
+        """For these graphs and within the memory allowed, with results of `width` values per node-step."""
+        device = self._device(graphs, whole=whole)
+        return ChunkedRunner.within(self.max_gigabytes, self._up_to(), device, width, ranks_of(graphs))
+
+    def _over_time(self, graphs: Graphs, compute: Computation[list[Tensor]]) -> list[Tensor]:
+        """For the methods that can take a few steps at a time."""
+        items = as_graph_list(graphs)
+        return self._runner(items).over_time(items, compute)
 
     def _batch(self, graphs: Graphs) -> TiledBatch:
         """For the methods that need all steps at once."""
-        return self._runner().whole(as_graph_list(graphs))
+        items = as_graph_list(graphs)
+        return self._runner(items, whole=True).whole(items)
 
     def _emission(self, layer: Layer) -> dict[str, Array]:
         family, scaling = self._stack.preprocessor.family, self._stack.preprocessor.scaling

@@ -31,7 +31,7 @@ class GapMethods(StackEstimator):
         """
         stack, results = self._up_to(layer), []
         for graph in require_unsharded(graphs, "impute"):
-            x, prepared = graph.with_features(self.features_).x, stack.prepare(graph, self._device())
+            x, prepared = graph.with_features(self.features_).x, stack.prepare(graph, self._device([graph], whole=True))
             gaps = np.isnan(x) & graph.present[..., None]
             results.append(np.where(gaps, impute(stack, prepared).cpu().numpy(), x) if gaps.any() else x.copy())
         return one_or_list(graphs, results)

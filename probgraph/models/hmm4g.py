@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from probgraph._core.choices import CONTEXTS, EMISSIONS, SCALES
-from probgraph._core.devices import DTYPES, choose_device
+from probgraph._core.devices import DTYPES
 from probgraph._core.progress import Report, bars
 from probgraph._core.typing import StrPath
 from probgraph._core.validation import check_choice, check_integer, check_number, check_numbers, seeded_generator
@@ -21,7 +21,7 @@ from probgraph.fitting.copula import learn_dependence
 from probgraph.fitting.em import Fitted, LayerData, Schedule, fit_layer, start_layer
 from probgraph.fitting.sources import InBlocks, InMemory
 from probgraph.fitting.survey import TrainingValues, learn_preprocessor
-from probgraph.inference.chunking import ChunkedRunner, capacity, fits, working_bytes
+from probgraph.inference.chunking import ChunkedRunner, capacity, device_for, fits, working_bytes
 from probgraph.inference.context import Context
 from probgraph.inference.embedding import EmbeddingSpec
 from probgraph.inference.stack import Stack
@@ -97,9 +97,9 @@ class HMM4G(BaseHMM4G, HMM4GSettings):
     dtype : {"float32", "float64"}
         The precision of the recursions. "float64" runs on the CPU only.
     device : str
-        "auto", "cpu", "cuda" or "cuda:N".
+        "auto", "cpu", "cuda" or "cuda:N". "auto" takes a working GPU for large graphs only.
     max_gigabytes : float, optional
-        About how much to hold at once; larger data goes in blocks. None is 2, or half of a GPU.
+        About how much to hold at once; larger data goes in blocks. None is 2, or half of a GPU's free memory.
     random_state : int or None
         Seed of the starting parameters; None draws a fresh one.
     verbose : bool, optional
@@ -187,8 +187,8 @@ class HMM4G(BaseHMM4G, HMM4GSettings):
         self._check_settings()
         items, dtype = as_graph_list(graphs), DTYPES[self.dtype]
         family, regressors = self._family_and_regressors(items[0])
-        device, rng = choose_device(self.device, dtype), seeded_generator(self.random_state)
-        room = self._training_room(items, device, len(regressors.names) if regressors else 0)
+        bytes_each = working_bytes(items[0].n_features, self.n_states, len(regressors.names) if regressors else 0)
+        (device, room), rng = self._training_place(items, bytes_each), seeded_generator(self.random_state)
         settings = {name: value for name, value in self.get_params(deep=False).items() if name not in _NOT_IN_THE_FIT}
         progress = Checkpoint(checkpoint, settings, items)
 
@@ -241,9 +241,10 @@ class HMM4G(BaseHMM4G, HMM4GSettings):
         fitted = fit_layer(start, data, Schedule(self.max_iter, self.tol, self.pseudocount), watch)
         watch(self._refine(fitted, data, rng, report))
 
-    def _training_room(self, graphs: list[TemporalGraph], device: torch.device, n_regressors: int) -> int:
-        """How many node-steps the fit may hold at once."""
-        return capacity(self.max_gigabytes, device, working_bytes(graphs[0].n_features, self.n_states, n_regressors))
+    def _training_place(self, graphs: list[TemporalGraph], bytes_each: int) -> tuple[torch.device, int]:
+        """The fit's device, and how many node-steps it may hold at once."""
+        device = device_for(self.device, DTYPES[self.dtype], graphs)
+        return device, capacity(self.max_gigabytes, device, bytes_each, graphs[0].ranks)
 
     def _steps_per_layer(self) -> int:
         """The length of a layer's progress bar."""

@@ -10,7 +10,6 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from probgraph._core.devices import choose_device
 from probgraph._core.progress import bars
 from probgraph._core.typing import Array, StrPath
 from probgraph._core.validation import check_choice, check_integer, seeded_generator
@@ -19,6 +18,7 @@ from probgraph.data.graph_lists import Graphs, as_graph_list
 from probgraph.emissions.base import Emission
 from probgraph.inference.chunking import ChunkedRunner
 from probgraph.io.format import Saved, restore_settings, write_saved
+from probgraph.kernels.placement import choose_device
 from probgraph.links.events import EdgeRules, Step
 from probgraph.links.fitting import RateData, fit_rates
 from probgraph.links.model import Follower, LinkModel, follow_steps, read_graph

@@ -11,15 +11,7 @@ from torch import Tensor
 
 from probgraph._core.validation import check_integer, check_quantiles
 from probgraph.data.graph import TemporalGraph
-from probgraph.data.graph_lists import (
-    Graphs,
-    PerGraph,
-    as_graph_list,
-    in_kind,
-    one_or_list,
-    require_unsharded,
-    to_numpy_like,
-)
+from probgraph.data.graph_lists import Graphs, PerGraph, in_kind, one_or_list, require_unsharded, to_numpy_like
 from probgraph.inference.batch import TiledBatch
 from probgraph.inference.carry import Carry
 from probgraph.inference.embedding import EmbeddingSpec
@@ -82,7 +74,8 @@ class PredictionMethods(StackEstimator):
             check_integer("n_samples", n_samples, 1)
         for graph in require_unsharded(graphs, "forecast"):
             future = Future.of(graph, horizon, edges, weights, covariates, stack.preprocessor.covariates)
-            results.append(forecasting.forecast(replace(self._runner(), stack=stack), future, n_samples, random_state))
+            runner = replace(self._runner([graph]), stack=stack)
+            results.append(forecasting.forecast(runner, future, n_samples, random_state))
         return one_or_list(graphs, results)
 
     @in_kind
@@ -194,7 +187,7 @@ class PredictionMethods(StackEstimator):
             pairs = zip(batch.graphs, mixtures, strict=True)
             return [graph.in_user_units(summary(mixture)) for graph, mixture in pairs], carry
 
-        results = self._runner().over_time(as_graph_list(graphs), summarised)
+        results = self._over_time(graphs, summarised)
         for rows in results if stack.preprocessor.covariates else ():
             rows[-1] = torch.nan
         return results

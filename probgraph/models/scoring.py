@@ -204,7 +204,8 @@ class ScoringMethods(StackEstimator):
         return math.log(count) * stack.n_parameters - 2 * total
 
     def _log_densities(self, stack: Stack, graphs: Graphs) -> PerGraph:
-        return to_numpy_like(graphs, self._runner().over_time(as_graph_list(graphs), stack.log_densities))
+        return to_numpy_like(graphs, self._over_time(graphs, stack.log_densities))
 
     def _total(self, stack: Stack, graphs: Graphs, start: int | None = 0) -> tuple[float, int]:
-        return self._runner().total(as_graph_list(graphs), stack.log_densities, start)
+        items = as_graph_list(graphs)
+        return self._runner(items).total(items, stack.log_densities, start)

@@ -6,7 +6,7 @@ from functools import partial, reduce
 import pandas as pd
 from torch import Tensor
 
-from probgraph._core.memory import require_memory
+from probgraph._core.memory import memory_errors, require_memory
 from probgraph._core.typing import Array
 from probgraph._core.validation import check_choice
 from probgraph.data.graph import TemporalGraph
@@ -41,11 +41,11 @@ class StateMethods(StackEstimator):
         check_choice("pool", pool, POOLS)
         stack, spec, items = self._up_to(), EmbeddingSpec.of(self.embedding, self.memory), as_graph_list(graphs)
         if pool:
-            return to_numpy_like(graphs, embed_pooled(self._runner(), items, spec, pool))
+            return to_numpy_like(graphs, embed_pooled(self._runner(items), items, spec, pool))
         size = sum(graph.present.size for graph in items) * spec.width(stack) * stack.preprocessor.dtype.itemsize
         require_memory(size, "These embeddings", "Take them a few steps at a time from iter_transform, or pool them.")
         # On the CPU, the result is not working memory.
-        runner = self._runner(0 if self._device().type == "cpu" else spec.width(stack))
+        runner = self._runner(items, 0 if self._device(items).type == "cpu" else spec.width(stack))
         return to_numpy_like(graphs, runner.over_time(items, partial(embed_rows, stack, spec)))
 
     def iter_transform(self, graph: TemporalGraph) -> Iterator[tuple[TemporalGraph, Array]]:
@@ -62,8 +62,11 @@ class StateMethods(StackEstimator):
             Consecutive slices of the graph, each with its rows of the embedding.
         """
         stack, spec = self._up_to(), EmbeddingSpec.of(self.embedding, self.memory)
-        for start, (rows,) in self._runner(spec.width(stack)).runs(graph, partial(embed_rows, stack, spec)):
-            yield graph[start : start + len(rows)], rows.cpu().numpy()
+        with memory_errors():
+            for start, (rows,) in self._runner([graph], spec.width(stack)).runs(
+                graph, partial(embed_rows, stack, spec)
+            ):
+                yield graph[start : start + len(rows)], rows.cpu().numpy()
 
     @in_kind
     def filter(self, graphs: Graphs, layer: int = -1) -> PerGraph:
@@ -82,7 +85,7 @@ class StateMethods(StackEstimator):
             P(state at t | steps up to t). All zeros before a node's first appearance.
         """
         stack = self._up_to(layer)
-        return to_numpy_like(graphs, self._runner().over_time(as_graph_list(graphs), stack.filtered_states))
+        return to_numpy_like(graphs, self._over_time(graphs, stack.filtered_states))
 
     @in_kind
     def smooth(self, graphs: Graphs, layer: int = -1) -> PerGraph:

@@ -9,7 +9,6 @@ import pandas as pd
 import torch
 from numpy.typing import ArrayLike
 
-from probgraph._core.devices import choose_device
 from probgraph._core.tensors import add_prefix, take_prefixed, to_device
 from probgraph._core.typing import Array, StrPath
 from probgraph.data import labels
@@ -23,6 +22,7 @@ from probgraph.inference.embedding import EmbeddingSpec, embed
 from probgraph.inference.stack import Stack
 from probgraph.io.format import Saved, write_saved
 from probgraph.io.stack import describe_stack, rebuild_stack
+from probgraph.kernels.placement import choose_device
 from probgraph.preprocessing.aggregation import Neighbours
 from probgraph.preprocessing.seasonality import position_on
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from probgraph._core.devices import DTYPES
 from probgraph._core.memory import require_memory
 from probgraph._core.progress import Report
 from probgraph._core.tensors import add_prefix, take_prefixed
@@ -14,7 +15,7 @@ from probgraph._core.validation import check_integer, check_number, seeded_gener
 from probgraph.data.graph import TemporalGraph
 from probgraph.data.graph_lists import Graphs, require_unsharded
 from probgraph.fitting.em import Fitted, LayerData
-from probgraph.inference.chunking import working_bytes
+from probgraph.inference.chunking import device_for
 from probgraph.inference.layer import Layer
 from probgraph.kernels.contract import LEAST_PROBABILITY
 from probgraph.models.hmm4g import HMM4G
@@ -112,12 +113,12 @@ class VariationalHMM4G(HMM4G, VariationalSettings):
     def _steps_per_layer(self) -> int:
         return self.max_iter + self.n_steps
 
-    def _training_room(self, graphs: list[TemporalGraph], device: torch.device, n_regressors: int) -> int:
+    def _training_place(self, graphs: list[TemporalGraph], bytes_each: int) -> tuple[torch.device, int]:
         """Minibatches are drawn from memory."""
         size = sum(graph.present.size for graph in require_unsharded(graphs, "VariationalHMM4G"))
-        bytes_each = working_bytes(graphs[0].n_features, self.n_states, n_regressors)
-        require_memory(size * bytes_each, "This fit", "HMM4G can fit it in blocks.")
-        return size
+        device = device_for(self.device, DTYPES[self.dtype], graphs, bytes_each)
+        require_memory(size * bytes_each, "This fit", "HMM4G can fit it in blocks.", device)
+        return device, size
 
     def _refine(self, fitted: Fitted, data: LayerData, rng: np.random.Generator, report: Report) -> Fitted:
         layer, ascent = fitted.layer, Ascent(self.n_steps, self.batch_size, self.learning_rate)

@@ -283,7 +283,7 @@ def test_edge_and_node_order_do_not_matter():
 @pytest.mark.skipif(not HAS_GPU, reason="needs a GPU")
 def test_a_gpu_fit_equals_the_cpu_fit_and_loads_on_the_cpu(tmp_path):
     graph = random_graph(60, 200)
-    on_gpu = pg.HMM4G(max_iter=5).fit(graph)
+    on_gpu = pg.HMM4G(max_iter=5, device="cuda").fit(graph)
     assert_allclose(on_gpu.history_, pg.HMM4G(max_iter=5, device="cpu").fit(graph).history_, atol=1e-4)
     on_gpu.save(tmp_path / "model")
     assert_allclose(pg.load(tmp_path / "model", "cpu").transform(graph), on_gpu.transform(graph), atol=1e-4)

@@ -322,7 +322,7 @@ def test_bad_calls():
     with pytest.raises(ValueError, match="Nothing is observed"):
         model.score(replaced(graph, x=graph.x * np.nan))
     if not torch.cuda.is_available():
-        with pytest.raises(ValueError, match="needs Triton and an NVIDIA GPU"):
+        with pytest.raises(ValueError, match="finds no NVIDIA GPU"):
             model.set_params(device="cuda").score(graph)
 
 
