@@ -7,11 +7,13 @@ from typing import Any, NamedTuple
 
 import safetensors
 import safetensors.torch
+import torch
 
 from probgraph._core.atomic import replace_atomically
 from probgraph._core.typing import StrPath, Tensors
 
 FORMAT_VERSION = 2  # it only adds entries to version 1, whose readers would ignore them
+_LONGEST_IN_HEADER = 10_000_000  # characters of a description; safetensors' whole header ends at 100 MB
 
 
 class Saved(NamedTuple):
@@ -42,9 +44,12 @@ def write_saved(path: StrPath, saved: Saved) -> None:
         "format": "probgraph",
         "version": str(FORMAT_VERSION),
         "kind": saved.kind,
-        "description": description,
         "sha256": _checksum(saved.kind, description, tensors),
     }
+    if len(description) <= _LONGEST_IN_HEADER:
+        metadata["description"] = description
+    else:
+        tensors["description"] = torch.frombuffer(bytearray(description, "ascii"), dtype=torch.uint8)
     with replace_atomically(path) as partial:
         partial.write_bytes(safetensors.torch.save(tensors, metadata))
 
@@ -67,6 +72,8 @@ def read_saved(path: StrPath) -> Saved:
     except safetensors.SafetensorError as error:
         raise ValueError(f"{path} is truncated, or is not a probgraph model file ({error}).") from None
     kind, description = metadata.get("kind", ""), metadata.get("description", "")
+    if "description" in tensors:
+        description = tensors.pop("description").numpy().tobytes().decode("latin-1")  # which takes any byte
     if metadata.get("sha256") != _checksum(kind, description, tensors):
         raise ValueError(f"{path} is damaged: its contents do not match its checksum.")
     return Saved(kind, json.loads(description), tensors)

@@ -38,6 +38,14 @@ def test_round_trip(tmp_path, settings):
     assert_array_equal(loaded.transform(graph), model.transform(graph))
 
 
+def test_labels_may_exceed_what_a_safetensors_header_holds(tmp_path):
+    graph = replaced(random_graph(), nodes=[letter * 15_000_000 + "é" for letter in "abcdefg"])
+    model = pg.HMM4G(2, 1, max_iter=1, scale="node").fit(graph)
+    model.save(tmp_path / "model")
+    assert (tmp_path / "model").stat().st_size > 100e6
+    assert pg.load(tmp_path / "model").score(graph) == model.score(graph)
+
+
 def test_a_truncated_file_is_refused(path):
     content = path.read_bytes()
     for length in (0, 4, 100, len(content) // 2, len(content) - 1):
