@@ -1,5 +1,6 @@
 """The estimator for graphs whose edges are the data."""
 
+import copy
 import itertools
 import math
 from collections.abc import Iterator
@@ -338,6 +339,7 @@ class LinkHMM4G(LinkEstimator):
         stream, rng, values_model = self.stream(self._graph(graph)), seeded_generator(random_state), self.values_model_
         if values_model is None:
             return sample_steps(stream, graph, n_steps, None, rng)
+        values_model = copy.copy(values_model).set_params(device=self.device, max_gigabytes=self.max_gigabytes)
 
         def draw_values(past: TemporalGraph) -> Array:
             return values_model.forecast(past, n_samples=1, random_state=int(rng.integers(2**63))).samples[0]
