@@ -14,7 +14,7 @@ N_RANKS = int(os.environ.get("WORLD_SIZE", 1))
 
 SHORT_NAMES = {"n_states": "states", "n_layers": "layers", "random_state": "seed", "dayfirst": "day-first"}
 _READING = "|".join(field.name for field in fields(Data)[1:])
-_ARGUMENT = re.compile(rf"\b(?P<name>{_READING})=(?P<value>'[^']+'|\[[^\]]+\]|\d+(\.\d+)?)?")
+_ARGUMENT = re.compile(rf"\b(?P<name>{_READING})=(?P<value>'[^']+'|\[[^\]]+\]|-?\d+(\.\d+)?)?")
 
 
 def note(message: str) -> None:
@@ -43,4 +43,5 @@ def in_options(message: str) -> str:
         return f"{flag(found['name'])} {value}".strip()
 
     message = message.replace("dayfirst=True or dayfirst=False", "--day-first or --month-first")
+    message = message.replace("bipartite=True", "--bipartite").replace("bipartite=False", "--no-bipartite")
     return _ARGUMENT.sub(as_option, " ".join(message.splitlines()))

@@ -63,6 +63,9 @@ class Data:
     directed: Annotated[
         Switch, _reading("Whether edges run one way.", "--directed/--undirected", default="directed")
     ] = None
+    bipartite: Annotated[
+        Switch, _reading("Whether senders and receivers are two kinds of node.", "--bipartite/--no-bipartite")
+    ] = None
     coordinates: Annotated[Text, _reading("The columns that place a node.", default="lat,lon or x,y")] = None
     neighbours: Annotated[Count, _reading("How many nearest nodes send to each.", default="4")] = None
     max_gap: Annotated[Count, _reading("Split the series where more steps than this are empty.")] = None
@@ -74,6 +77,7 @@ class Data:
     decimal: Annotated[Text, _reading("The decimal mark: . or ,")] = None
     missing: Annotated[Text, _reading("Further marks of a missing value, parted by commas.")] = None
     encoding: Annotated[Text, _reading("Of the text.", default="utf-8")] = None
+    header: Annotated[Count, _reading("The number of DATA's row of column names; 0 if it has none.")] = None
 
     def given(self) -> dict[str, Any]:
         """The arguments of `probgraph.read` that the user set."""

@@ -1,5 +1,6 @@
 """A list of events (who, whom, when) as the timed edges of a graph."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,33 @@ from probgraph._core.typing import Array
 from probgraph.data.edges import Edges
 from probgraph.data.frames import check_weights
 from probgraph.data.graph import TemporalGraph
-from probgraph.reading import clocks, columns
+from probgraph.reading import clocks, columns, labels, names
 from probgraph.reading.nodes import Nodes, read_nodes
 from probgraph.reading.roles import Roles, roles_of_events
 from probgraph.reading.steps import steps_of_events
 from probgraph.reading.tables import Table
 
 _MOST_NODE_STEPS = 10**10  # every model keeps something for each
+
+
+def _ends(table: Table, frame: pd.DataFrame, ends: list[str]) -> pd.Categorical:
+    """All the senders, then all the receivers. As two kinds of node, they have labels such as "user 7" and "item 7"."""
+    if not table.request.bipartite:
+        return labels.as_labels(*(frame[end] for end in ends))
+    kinds = dict(zip(ends, ends if table.has_header else ["source", "target"], strict=True))
+    named = (labels.as_labels(frame[end]).rename_categories(partial("{} {}".format, kinds[end])) for end in ends)
+    return labels.as_labels(*map(pd.Series, named))
+
+
+def _check_kinds(table: Table, ends: list[str], pairs: Array, nodes: pd.Index) -> None:
+    """User 7 and item 7 are two nodes, but sender 7 and receiver 7 are one."""
+    if table.request.bipartite is not None or names.is_among(ends[1], names.TARGET[:2]):
+        return
+    if len(shared := np.intersect1d(pd.unique(pairs[0]), pd.unique(pairs[1]))):
+        doubt = f"{ends[0]!r} and {ends[1]!r} of {table.name} share labels, such as {nodes[shared[:1]].item()!r}."
+        if any(names.is_among(end, names.TARGET[2:]) for end in ends):
+            raise ValueError(f"{doubt} Say if they are two kinds of node, with bipartite=True or bipartite=False.")
+        table.request.note(f"{doubt} Each is one node; if they are of two kinds, give bipartite=True.")
 
 
 def load_edges(table: Table, roles: Roles) -> tuple[pd.DataFrame, pd.Categorical, Array | None]:
@@ -29,7 +50,7 @@ def load_edges(table: Table, roles: Roles) -> tuple[pd.DataFrame, pd.Categorical
     weights = table.numbers_of(frame, weight)[:, 0] if weight else None
     if weights is not None:
         check_weights(frame, weights, " To leave them out, give weight='none'.")
-    return frame[roles.time], columns.as_labels(*(frame[end] for end in roles.ends)), weights
+    return frame[roles.time], _ends(table, frame, roles.ends), weights
 
 
 def _summed(keys: Array, weights: Array | None) -> tuple[Array, Array]:
@@ -80,10 +101,11 @@ def read_events(table: Table, nodes: Any) -> TemporalGraph:
     grid, steps = steps_of_events(times, request.step)
     if nodes is None:
         known = Nodes(ends.categories)
-        columns.note_slips(table, known.labels)
+        labels.note_slips(table, known.labels)
     else:
         known = read_nodes(nodes, request, ends.categories, request.targets, request.node)
-    pairs = columns.node_numbers(table, frame.index, ends, known.labels).reshape(2, -1)
+    pairs = labels.node_numbers(table, frame.index, ends, known.labels).reshape(2, -1)
+    _check_kinds(table, roles.ends, pairs, known.labels)
     steps, shape = steps.astype(np.int32)[times.codes], (len(grid), len(known.labels))
     del frame, ends, times  # as large as the edges to come
     edges = summed_edges(pairs, steps, weights, shape, request.directed)

@@ -75,10 +75,6 @@ def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
             f"{path} is not {encoding} text. If it is text, name its encoding, as in encoding='cp1252' or "
             "encoding='utf-16'. If not, end its name in .gz, .bz2, .xz, .zip, .xlsx or .parquet, as it is."
         ) from None
-    except LookupError as error:
-        if type(error) is not LookupError:  # a KeyError, say, from the caller
-            raise
-        raise ValueError(f"There is no encoding {encoding!r}.") from None
 
 
 def sheet_as_csv(path: Path) -> tuple[str, str, int]:

@@ -30,19 +30,22 @@ TIME_PARTS = {
     "hour": ("hour hr",),
     "minute": ("minute",),
 }
+SPARE_TIME = (TIME[0], "day weekday dayofweek week month year")  # beside the column of times, these hold no values
 _PLACES = (
     "node site station sensor detector county region district location account user vertex area zone city country state"
 )
 NODE = ("node", _with_endings(_PLACES, "", "id", "name", "code") + " uniqueid fips", "id name")
 _ACTORS = "node id user person author account"
-# The second groups may also head values.
+# The two ends are from groups of one rank. The second may also head values, and the third are two kinds of node.
 SOURCE = (
     _with_endings("source src from origin sender caller", "", "id", "node", "nodeid", "name"),
     "who follower start u i name1 " + _with_endings(_ACTORS, "1", "a", "1id"),
+    _with_endings("user customer author", "", "id"),
 )
 TARGET = (
     _with_endings("target dst to dest destination receiver recipient callee", "", "id", "node", "nodeid", "name"),
     "whom followee end v j name2 " + _with_endings(_ACTORS, "2", "b", "2id"),
+    _with_endings("item product movie book song page article paper", "", "id"),
 )
 WEIGHT = ("weight weights w strength",)
 LATITUDE, LONGITUDE = ("lat latitude",), ("lon lng long longitude",)
@@ -64,6 +67,17 @@ def is_among(name: str, usual: Usual) -> bool:
     return rank(name, usual) < len(usual)
 
 
+def likeliest(offered: Sequence[str], usual: Usual) -> list[str]:
+    """Those in the first group that has any."""
+    return next(filter(None, ([name for name in offered if is_among(name, [group])] for group in usual)), [])
+
+
 def is_usual(name: str) -> bool:
     """In any role."""
-    return is_among(name, (*TIME, *NODE, *SOURCE, *TARGET, *WEIGHT, *LATITUDE, *LONGITUDE))
+    return is_among(name, (*TIME, *NODE, *SOURCE[:2], *TARGET[:2], *WEIGHT, *LATITUDE, *LONGITUDE))
+
+
+def is_id(name: str) -> bool:
+    """Such a column holds labels, even if they are numbers. Not so a bare "ID", which is also Idaho."""
+    is_usual_id = is_among(name, NODE[:2]) and key(name).endswith(("id", "code", "node", "fips"))
+    return is_usual_id or bool(re.search(r"[_ ](id|Id|ID)$|[a-z]I[dD]$", name))

@@ -10,9 +10,9 @@ import pandas as pd
 from probgraph._core.typing import Array
 from probgraph.data.frames import first_duplicate
 from probgraph.data.graph import TemporalGraph
-from probgraph.reading import columns, names, parsing, series
+from probgraph.reading import columns, labels, names, parsing, roles
 from probgraph.reading.request import Names, Request, as_list
-from probgraph.reading.tables import Table
+from probgraph.reading.tables import AMOUNTS, Kind, Table, kind_of
 
 
 @dataclass(frozen=True)
@@ -39,31 +39,28 @@ def is_table(source: Any) -> bool:
 def _from_labels(source: Any) -> Nodes:
     if not pd.api.types.is_list_like(source) or isinstance(source, dict):
         raise TypeError(f"nodes= takes a list of labels, a DataFrame or a file, not {source!r}.")
-    labels = pd.Index(sorted(source, key=str) if isinstance(source, set) else list(source), tupleize_cols=False)
-    if (is_again := pd.Index([parsing.label(label) for label in labels]).duplicated()).any():
-        raise ValueError(f"nodes= has the label {labels[is_again].tolist()[0]!r} more than once.")
-    return Nodes(labels)
+    given = pd.Index(sorted(source, key=str) if isinstance(source, set) else list(source), tupleize_cols=False)
+    if (is_again := pd.Index(map(parsing.label, given)).duplicated()).any():
+        raise ValueError(f"nodes= has the label {given[is_again].tolist()[0]!r} more than once.")
+    return Nodes(given)
 
 
-def _label_column(table: Table, frame: pd.DataFrame, seen: pd.Index, targets: list[str]) -> list[str]:
-    """The one that holds the most of the labels `seen` elsewhere; among equals, one with a usual name, or the first."""
+def label_columns(table: Table, frame: pd.DataFrame, seen: pd.Index) -> tuple[list[str], int]:
+    """The column of `frame` with the most of the labels `seen` elsewhere, or several that join to them; and how many.
 
-    def merit(name: str) -> tuple[int, int]:
-        labels = columns.as_labels(frame[name]).categories
-        return int(np.count_nonzero(columns.positions_among(labels, seen) >= 0)), -names.rank(name, names.NODE)
-
-    offered = [
-        name for name in table.columns if name not in targets and not columns.holds_fractions(table.sample[name])
-    ]
-    best = max(offered, key=merit, default=None)
-    # A DataFrame may have its labels as a numbered index.
-    n_in_index = 0 if table.is_text else np.count_nonzero(columns.positions_among(frame.index.unique(), seen) >= 0)
-    return [best] if best and (names.is_among(best, names.NODE) or merit(best)[0] >= n_in_index) else []
+    Among equals, one with a usual name comes first.
+    """
+    single = [name for name in frame.columns if table.kind(name) != "fractions"]
+    offered = [[name] for name in sorted(single, key=lambda name: names.rank(name, names.NODE))]
+    given = [str(columns.matching(table, name)) for name in as_list(table.request.node)]
+    texts = [name for name in single if table.kind(name) == "text"]
+    offered += [chosen for chosen in (given, texts) if len(chosen) > 1 and set(chosen) <= set(single)]
+    counts = [int(labels.are_known(labels.joined(frame[chosen]).categories, seen).sum()) for chosen in offered]
+    return (offered[np.argmax(counts)], max(counts)) if offered else ([], 0)
 
 
-def _holds_numbers(table: Table, column: pd.Series) -> bool:
-    texts = [text for text in map(parsing.label, columns.coded(column)[1]) if text not in table.request.missing]
-    return columns.holds_only_numbers(texts) and not columns.holds_codes(texts)
+def _kind(table: Table, column: pd.Series) -> Kind:
+    return kind_of(map(parsing.label, labels.coded(column)[1]), table.request.missing)
 
 
 def _as_text(table: Table, column: pd.Series, blanks: list[str]) -> pd.Series:
@@ -75,19 +72,18 @@ def _targets(table: Table, frame: pd.DataFrame, chosen: list[str]) -> tuple[Arra
     """[N, K] numbers; or the numbers of classes, and their names."""
 
     def is_numeric(name: str) -> bool:  # fractions with a slip among them are not classes
-        numbers = [cell for cell in table.sample[name] if parsing.is_number(cell)]
-        return _holds_numbers(table, frame[name]) or (
-            2 * len(numbers) > len(table.sample) and columns.holds_fractions(numbers)
-        )
+        numbers = list(filter(parsing.is_number, table.cells[name]))
+        has_slips = 2 * len(numbers) > table.n_sampled and kind_of(numbers) == "fractions"
+        return has_slips or _kind(table, frame[name]) in AMOUNTS
 
-    if all(map(is_numeric, chosen)):
+    if len(numeric := list(filter(is_numeric, chosen))) == len(chosen):
         return table.numbers_of(frame, chosen), None
-    if numeric := list(filter(is_numeric, chosen)):
+    if numeric:
         raise ValueError(f"The targets of {table.name} must be all classes or all numbers, but {numeric[0]!r} differs.")
     if any(frame[name].isin(parsing.MISSING[1:]).any() for name in chosen):
         table.request.note(f"Took marks such as 'NA' among the targets of {table.name} for missing, not for a class.")
-    cells = columns.as_labels(*(_as_text(table, frame[name], parsing.MISSING) for name in chosen))
-    columns.note_slips(table, cells.categories, "classes")
+    cells = labels.as_labels(*(_as_text(table, frame[name], parsing.MISSING) for name in chosen))
+    labels.note_slips(table, cells.categories, "classes")
     return np.where(cells.codes < 0, np.nan, cells.codes).reshape(len(chosen), -1).T, cells.categories
 
 
@@ -98,24 +94,28 @@ def read_nodes(source: Any, request: Request, seen: pd.Index, targets: Names, la
             raise ValueError("targets= names columns of a table, and nodes= is only a list of labels.")
         return _from_labels(source)
     table = Table(source, "nodes", request)
-    columns.settle_header(table, seen, [*as_list(targets), *as_list(label)])
-    chosen = columns.find_all(table, "targets", targets)
-    frame = table.load(table.columns)
-    named = columns.find_all(table, "node", label) or _label_column(table, frame, seen, chosen)
+    if roles.lacks_header(table, seen, [*as_list(targets), *as_list(label)]):
+        table.without_header()
+    chosen, frame = columns.find_all(table, "targets", targets), table.load(table.columns)
+    if not (named := columns.find_all(table, "node", label)):
+        named, n_known = label_columns(table, frame.drop(columns=chosen), seen)
+        is_usual = bool(named) and names.is_among(named[0], names.NODE)
+        if not (table.is_text or is_usual) and labels.are_known(frame.index, seen).sum() > n_known:
+            named = []  # a DataFrame has its labels as a numbered index
     if not named and table.is_text:
         raise columns.missing(table, "node", "no column of labels")
-    cells = series.nodes_of(table, frame if named else frame.assign(label=frame.index), named or ["label"])
+    cells = labels.nodes_of(table, frame[named] if named else frame.index.to_frame(name="label"))
     if (pair := first_duplicate(cells.codes)) is not None:
         first, second = frame.index[list(pair)]
         raise ValueError(f"Rows {first} and {second} of {table.name} both have the node {cells[pair[0]]}.")
-    labels = cells.categories[cells.codes]
 
     def attribute(name: str) -> Any:
         if frame[name].dtype.kind != "O":
             return frame[name].array
-        is_numeric = table.is_text and _holds_numbers(table, frame[name])
+        is_numeric = table.is_text and _kind(table, frame[name]) in AMOUNTS
         return table.numbers_of(frame, [name])[:, 0] if is_numeric else _as_text(table, frame[name], []).to_numpy()
 
-    attributes = {other: attribute(other) for other in table.columns if other not in [*named, *chosen]}
+    ordered = cells.categories[cells.codes]
+    attributes = {other: attribute(other) for other in columns.apart_from(table, named + chosen)}
     values, classes = _targets(table, frame, chosen) if chosen else (None, None)
-    return Nodes(labels, pd.DataFrame(attributes, labels) if attributes else None, values, classes)
+    return Nodes(ordered, pd.DataFrame(attributes, ordered) if attributes else None, values, classes)

@@ -6,34 +6,34 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 # In a column of numbers only: as a label, NA is Namibia.
 MISSING = ["", "NA", "N/A", "n/a", "na", "NaN", "nan", "NULL", "null", "None", "#N/A"]
+# Eurostat, which writes ":" for a missing value, puts letters after some: "14 p" is provisional.
+FLAGS = re.compile(r"(?<=[\d:]) [bcdefmnprsuz]{1,3}$")
 _NUMBER = {
     mark: re.compile(
-        rf"[+-]?(?:(?:[1-9]\d{{0,2}}(?:[{group} '\u2019]\d{{3}})+|\d+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?"
+        rf"[+-]?(?:(?:[1-9]\d{{0,2}}(?:[{group} ']\d{{3}})+|\d+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?"
     )
     for mark, group in (".,", ",.")
 }
-_FLAGS = re.compile(r"(?<=[\d:]) [bcdefmnprsuz]{1,3}$")
+_UNITS = "%$€£ "  # that a spreadsheet writes beside a number
 _WHOLE_FLOAT, _INTEGER = re.compile(r"-?\d+\.0"), re.compile(r"0|-?[1-9]\d{0,17}")
+# A word processor's quotes and dashes, and characters that show as nothing.
+_AS_TYPED = str.maketrans(
+    "\u2018\u2019\u201c\u201d\u2010\u2013\u2014\u2212", "''\"\"----", "\u00ad\u200b\u200e\u200f\u2060\ufeff"
+)
 
 
 def label(value: Any) -> str:
-    """The form in which labels are compared, so that 7, 7.0 and " 7" meet, but 007 stays apart."""
+    """The form in which labels are kept, so that 7, 7.0 and " 7" meet, but 007 stays apart."""
     text = unicodedata.normalize("NFC", str(value)).strip()
     return text[:-2] if text.endswith(".0") and _WHOLE_FLOAT.fullmatch(text) else text
 
 
-def label_or_blank(cell: Any) -> str:
-    """Of a DataFrame's cell, which may be missing."""
-    return "" if pd.isna(cell) is True else label(cell)
-
-
 def looks(text: str) -> str:
-    """Labels that look the same are the same: a no-break space is a space, and a full-width digit a digit."""
-    return text if text.isascii() else unicodedata.normalize("NFKC", text)
+    """Texts that look the same are the same: a no-break space is a space, and a curly quote a quote."""
+    return text if text.isascii() else unicodedata.normalize("NFKC", text).translate(_AS_TYPED).strip()
 
 
 def plain_labels(texts: Iterable[str]) -> list[Any]:
@@ -44,22 +44,18 @@ def plain_labels(texts: Iterable[str]) -> list[Any]:
 
 def number(text: str, mark: str) -> float | str:
     """With `mark` as the decimal mark; the text itself if it is no number."""
-    plain = unicodedata.normalize("NFKC", text).strip().replace("\N{MINUS SIGN}", "-")
+    plain = looks(text).strip()
     if plain in MISSING:
         return np.nan
     if plain.lower() in ("true", "false"):
         return float(plain.lower() == "true")
-    return float(re.sub(rf"[^\deE+{mark}-]", "", plain).replace(",", ".")) if _NUMBER[mark].fullmatch(plain) else text
+    is_valid = _NUMBER[mark].fullmatch(plain.strip(_UNITS))
+    return float(re.sub(rf"[^\deE+{mark}-]", "", plain).replace(",", ".")) if is_valid else text
 
 
 def is_number(text: str) -> bool:
     """With either decimal mark. A missing value is none."""
-    return text not in MISSING and any(isinstance(number(text, mark), float) for mark in ".,")
-
-
-def without_flags(text: str) -> str:
-    """Eurostat, which writes ":" for a missing value, puts letters after some: "14 p" is provisional."""
-    return _FLAGS.sub("", text.strip())
+    return text not in MISSING and (isinstance(number(text, "."), float) or isinstance(number(text, ","), float))
 
 
 def decimal_marks(texts: Iterable[str]) -> tuple[list[str], str | None]:

@@ -9,7 +9,8 @@ import pandas as pd
 from probgraph._core.typing import Array
 from probgraph.data.timeline import IrregularTimesError, regular_grid
 
-_ISO_START, _EPI_START = 0, 6  # weeks begin on Monday, and US epidemiological weeks on Sunday
+_FIRST_WEEKDAYS = {"isoweek": 0, "epiweek": 6}  # Monday; and Sunday, in US epidemiological weeks
+_MONTH_NAMES = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 
 
 def count_gaps(times: pd.Index) -> float:
@@ -30,40 +31,35 @@ def on_dates(year: Any, month: Any = 1, day: Any = 1) -> pd.DatetimeIndex:
     return pd.DatetimeIndex(np.where(is_valid, days.astype("datetime64[us]"), np.datetime64("NaT")))
 
 
-def on_quarters(year: Any, quarter: Any) -> pd.DatetimeIndex:
-    return on_dates(year, 3 * np.asarray(quarter, float) - 2)
+def on_periods(year: Array, number: Array, unit: str) -> pd.DatetimeIndex:
+    """The day, week, month or quarter of that number. A plain "week" is ISO, unless the years with a 53rd deny it."""
+    if unit in ("month", "quarter"):
+        return on_dates(year, number if unit == "month" else 3 * number - 2)
+    if unit == "week":
+        readings = [on_periods(year, number, system) for system in _FIRST_WEEKDAYS]
+        return min(readings, key=lambda weeks: (np.count_nonzero(weeks.isna()), count_gaps(weeks)))
+
+    def start(years: Array) -> pd.DatetimeIndex:
+        if unit == "day":
+            return on_dates(years)
+        fourth = on_dates(years, 1, 4)  # in both systems, week 1 is the one that holds 4 January
+        return fourth - pd.to_timedelta((fourth.day_of_week - _FIRST_WEEKDAYS[unit]) % 7, "D")
+
+    days = np.where((number >= 1) & (number <= 366), number - 1, np.nan) * (1 if unit == "day" else 7)
+    starts = start(year) + pd.to_timedelta(days, "D")
+    return pd.DatetimeIndex(starts.where(starts < start(year + 1)))
 
 
-def on_days_of_year(year: Any, day: Any) -> pd.DatetimeIndex:
-    days = on_dates(year) + pd.to_timedelta(np.asarray(day, float) - 1, "D")
-    return days.where(days.year == np.asarray(year, float))
+def unit_in(hint: str) -> str | None:
+    """The kind of period that a column's name tells."""
+    if "week" in hint:
+        return "epiweek" if "epi" in hint or "mmwr" in hint else "isoweek" if "iso" in hint else "week"
+    return next((unit for unit in ("month", "quarter") if unit in hint), None)
 
 
-def _weeks(year: Array, week: Array, first_weekday: int) -> pd.DatetimeIndex:
-    """In both systems, week 1 is the one that holds 4 January."""
-
-    def first_week(years: Array) -> pd.DatetimeIndex:
-        fourth = on_dates(years, 1, 4)
-        return fourth - pd.to_timedelta((fourth.day_of_week - first_weekday) % 7, "D")
-
-    starts = first_week(year) + pd.to_timedelta(np.where(week <= 53, 7 * (week - 1), np.nan), "D")
-    return pd.DatetimeIndex(starts.where((week >= 1) & (starts < first_week(year + 1))))
-
-
-def on_weeks(year: Any, week: Any, system: str | None) -> pd.DatetimeIndex:
-    """`system` is "iso" or "epi". Without it, ISO, unless the years that have a week 53 show the other."""
-    year, week = np.asarray(year, float), np.asarray(week, float)
-    iso, epi = _weeks(year, week, _ISO_START), _weeks(year, week, _EPI_START)
-    if system is not None:
-        return iso if system == "iso" else epi
-    return min(iso, epi, key=lambda weeks: (np.count_nonzero(weeks.isna()), count_gaps(weeks)))
-
-
-def week_system(hint: str) -> str | None:
-    """As a column's name tells it."""
-    if "epi" in hint or "mmwr" in hint:
-        return "epi"
-    return "iso" if "iso" in hint else None
+def month_number(text: str) -> float:
+    """From an English name."""
+    return _MONTH_NAMES.index(text[:3].lower()) + 1 if text[:3].lower() in _MONTH_NAMES else np.nan
 
 
 def in_full(short_years: Any) -> Array:

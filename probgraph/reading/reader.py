@@ -11,7 +11,8 @@ import pandas as pd
 
 from probgraph._core.validation import check_choice, check_integer
 from probgraph.data.graph import TemporalGraph
-from probgraph.reading import columns, parsing
+from probgraph.reading import columns, labels, parsing
+from probgraph.reading.dates import NAMED_FORMATS
 from probgraph.reading.edges import read_edges
 from probgraph.reading.events import read_events
 from probgraph.reading.nodes import is_table, read_nodes
@@ -30,32 +31,8 @@ class ReadingNote(UserWarning):
 
 @overload
 def read(
-    values: Source | None = ...,
-    edges: Source | None = ...,
-    *,
-    step: Step | None = ...,
-    nodes: Source | Iterable[Any] | None = ...,
-    time: Names = ...,
-    node: Names = ...,
-    features: Names = ...,
-    targets: Names = ...,
-    covariates: Names = ...,
-    aggregate: str | None = ...,
-    source: Name | None = ...,
-    target: Name | None = ...,
-    weight: Name | None = ...,
-    edge_time: Names = ...,
-    directed: bool = ...,
-    coordinates: Names = ...,
-    neighbours: int = ...,
-    max_gap: None = ...,
-    time_format: str | None = ...,
-    timezone: str | datetime.tzinfo | None = ...,
-    dayfirst: bool | None = ...,
-    decimal: str | None = ...,
-    missing: str | float | Sequence[str | float] | None = ...,
-    encoding: str = ...,
-) -> TemporalGraph: ...
+    values: Source | None = ..., edges: Source | None = ..., *, max_gap: int, **options: Any
+) -> list[TemporalGraph]: ...
 
 
 @overload
@@ -76,19 +53,21 @@ def read(
     weight: Name | None = ...,
     edge_time: Names = ...,
     directed: bool = ...,
+    bipartite: bool | None = ...,
     coordinates: Names = ...,
     neighbours: int = ...,
-    max_gap: int,
+    max_gap: None = ...,
     time_format: str | None = ...,
     timezone: str | datetime.tzinfo | None = ...,
     dayfirst: bool | None = ...,
     decimal: str | None = ...,
     missing: str | float | Sequence[str | float] | None = ...,
     encoding: str = ...,
-) -> list[TemporalGraph]: ...
+    header: int | None = ...,
+) -> TemporalGraph: ...
 
 
-def read(
+def read(  # type: ignore[misc]  # the first overload takes the same options, unspelled
     values: Source | None = None,
     edges: Source | None = None,
     *,
@@ -105,6 +84,7 @@ def read(
     weight: Name | None = None,
     edge_time: Names = None,
     directed: bool = True,
+    bipartite: bool | None = None,
     coordinates: Names = None,
     neighbours: int = 4,
     max_gap: int | None = None,
@@ -114,6 +94,7 @@ def read(
     decimal: str | None = None,
     missing: str | float | Sequence[str | float] | None = None,
     encoding: str = "utf-8",
+    header: int | None = None,
 ) -> TemporalGraph | list[TemporalGraph]:
     """Read a graph from files or DataFrames: values on a network, a list of events, or both.
 
@@ -147,6 +128,9 @@ def read(
         The times of a list of edges that goes with `values`.
     directed : bool, default True
         If false, each edge also runs backwards.
+    bipartite : bool, optional
+        Whether senders and receivers are two kinds of node, whose labels then begin with their columns' names, as in
+        "user 7" and "item 7".
     coordinates : column or list of columns, optional
         The columns of `edges` that place a node.
     neighbours : int, default 4
@@ -166,6 +150,8 @@ def read(
         Further marks of a missing value, such as ":" or -999.
     encoding : str, default "utf-8"
         That of the text.
+    header : int, optional
+        The number of the row that names the columns of `values`, or else of `edges`; 0 if there is none.
 
     Returns
     -------
@@ -188,29 +174,21 @@ def read(
     >>> pg.read(edges="calls.csv", step=60)
     TemporalGraph(steps=4, nodes=3, features=0, timed_edges=2)
     """
-    request = Request(
-        step=parse_step(step),
-        time=time,
-        node=node,
-        features=features,
-        targets=targets,
-        covariates=covariates,
-        aggregate=check_choice("aggregate", aggregate, (None, *AGGREGATES)),
-        source=source,
-        target=target,
-        weight=weight,
-        edge_time=edge_time,
-        directed=directed,
-        coordinates=coordinates,
-        neighbours=neighbours,
-        max_gap=None if max_gap is None else check_integer("max_gap", max_gap, 0),
-        time_format=time_format,
-        timezone=_zone(timezone),
-        dayfirst=dayfirst,
-        decimal=check_choice("decimal", decimal, (None, ".", ",")),
-        missing=[parsing.label(mark) for mark in as_list(missing)],
-        encoding=encoding,
-    )
+    options = {name: given for name, given in locals().items() if name not in ("values", "edges", "nodes")}
+    check_choice("aggregate", aggregate, (None, *AGGREGATES))
+    check_choice("decimal", decimal, (None, ".", ","))
+    for name in ("max_gap", "header"):
+        if options[name] is not None:
+            check_integer(name, options[name], 0)
+    if time_format is not None and "%" not in time_format and time_format not in NAMED_FORMATS:
+        raise ValueError(f"time_format= takes codes such as '%d/%m/%Y', or one of {', '.join(NAMED_FORMATS)}.")
+    try:
+        "".encode(encoding)
+    except LookupError:
+        raise ValueError(f"There is no encoding {encoding!r}.") from None
+    marks = [parsing.label(mark) for mark in as_list(missing)]
+    options |= {"step": parse_step(step), "timezone": _zone(timezone), "missing": marks}
+    request = Request(**options)
     graph = _read(request, values, edges, nodes)
     for note in request.notes:
         warnings.warn(note, ReadingNote, stacklevel=2)
@@ -228,10 +206,10 @@ def _read(request: Request, values: Source | None, edges: Source | None, nodes: 
     if values is None:
         if edges is None:
             raise ValueError("Give a table of values, or a list of events as edges=.")
-        return read_events(Table(edges, "edges", request), nodes)
-    table = Table(values, "values", request)
+        return read_events(Table(edges, "edges", request, request.header), nodes)
+    table = Table(values, "values", request, request.header)
     if edges is None and (request.source is not None or request.target is not None or holds_events(table)):
-        return read_events(Table(values, "edges", request), nodes)
+        return read_events(Table(values, "edges", request, request.header), nodes)
     if edges is None and (request.weight or request.coordinates or request.edge_time):
         raise ValueError("weight=, edge_time= and coordinates= name columns of a table given as edges=.")
     if edges is not None and holds_events(table):
@@ -250,15 +228,15 @@ def _read_values(table: Table, nodes: Any) -> tuple[TemporalGraph, bool]:
     targets = table.request.targets
     are_static = is_table(nodes) and not all(columns.matching(table, name) for name in as_list(targets))
     are_static |= is_table(nodes) and any(str(name).isdecimal() for name in as_list(targets))
-    graph, rows, has_own_order = read_values(table, None if are_static else targets)
+    graph, has_own_order = read_values(table, None if are_static else targets)
     if nodes is None:
         return graph, has_own_order
     known = read_nodes(nodes, table.request, graph.nodes, targets if are_static else None)
-    cells = pd.Categorical.from_codes(np.arange(graph.n_nodes), graph.nodes)
-    labels = known.labels[columns.node_numbers(table, rows, cells, known.labels)]
+    if (positions := labels.positions_among(graph.nodes, known.labels)).min() < 0:
+        raise ValueError(f"{table.name} has the node {graph.nodes.tolist()[positions.argmin()]!r}, which nodes= lacks.")
     # A listed node with no values is there all the same, and unobserved.
-    graph = graph.replace(nodes=labels).select_nodes(known.labels, add_absent=True).replace(present=None)
-    return known.describe(graph), True
+    graph = graph.replace(nodes=known.labels[positions]).select_nodes(known.labels, add_absent=True)
+    return known.describe(graph.replace(present=None)), True
 
 
 def _split(graph: TemporalGraph, max_gap: int) -> list[TemporalGraph]:

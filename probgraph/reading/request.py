@@ -31,6 +31,7 @@ class Request:
     weight: Name | None
     edge_time: Names
     directed: bool
+    bipartite: bool | None
     coordinates: Names
     neighbours: int
     max_gap: int | None
@@ -40,6 +41,7 @@ class Request:
     decimal: str | None
     missing: list[str]
     encoding: str
+    header: int | None
     notes: list[str] = field(default_factory=list)
 
     def note(self, message: str) -> None:

@@ -5,12 +5,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from probgraph.reading import clocks, columns, names, parsing
-from probgraph.reading.request import Names
-from probgraph.reading.tables import Table
+from probgraph.reading import clocks, columns, labels, names, parsing
+from probgraph.reading.request import Names, as_list
+from probgraph.reading.tables import NUMBERS, Table, kind_of
 
 WIDEST_LIST = 5  # columns, of a list with no header
 _CLEARLY = 3  # times as much overlap as the other pair of columns has
+_NO_NODES = ("fractions", "dates", "hours")
 
 
 class Roles(NamedTuple):
@@ -19,64 +20,60 @@ class Roles(NamedTuple):
     weight: str | None
 
 
-def _may_hold_nodes(table: Table, name: str) -> bool:
-    cells = table.cells[name]
-    return not (columns.holds_fractions(cells) or columns.holds_dates(cells) or columns.holds_hours(cells))
+def lacks_header(table: Table, nodes: pd.Index | None = None, expected: Names = None) -> bool:
+    """Whether a list begins with a number, a date or one of `nodes`, and with no usual or `expected` name."""
+    cells = list(filter(None, table.first_row))
+    if table.is_settled or not table.is_text:
+        return not table.has_header or (not table.is_text and all(map(str.isdecimal, cells)))
+    unknown = [cell for cell in cells if nodes is None or not labels.are_known([cell], nodes).any()]
+    wanted = {names.key(name) for name in as_list(expected) if not str(name).isdecimal()}
+    if any((len(cell) > 1 and names.is_usual(cell)) or names.key(cell) in wanted for cell in unknown):
+        return False
+    if len(unknown) < len(cells) or any(kind_of([cell]) not in ("text", "empty") for cell in cells):
+        return True
+    if nodes is None or any(map(names.is_usual, cells)) or any(table.kind(name) != "text" for name in table.columns):
+        return False
+    if not (is_repeated := any(name in own for name, own in table.cells.items())):  # a class, say, that others share
+        table.request.note(f"Took the first row of {table.name}, {columns.listed(cells)}, for its header.")
+    return is_repeated
 
 
 def named_ends(table: Table) -> list[str] | None:
     """The two columns of nodes, if the user or the header names them."""
 
-    def first_usual(usual: names.Usual) -> str | None:
-        offered = [name for name in table.columns if names.is_among(name, usual) and _may_hold_nodes(table, name)]
-        return min(offered, key=lambda name: " ".join(usual).split().index(names.key(name)), default=None)
+    def first_in(group: str) -> str | None:
+        offered = [name for name in names.likeliest(table.columns, [group]) if table.kind(name) not in _NO_NODES]
+        return min(offered, key=lambda name: group.split().index(names.key(name)), default=None)
 
-    request = table.request
-    source = columns.find(table, "source", request.source) or first_usual(names.SOURCE)
-    target = columns.find(table, "target", request.target) or first_usual(names.TARGET)
-    if source is not None and target is not None and source != target:
-        return [source, target]
-    if request.source is not None or request.target is not None:
+    given = [columns.find(table, end, getattr(table.request, end)) for end in ("source", "target")]
+    for senders, receivers in zip(names.SOURCE, names.TARGET, strict=True):
+        source, target = given[0] or first_in(senders), given[1] or first_in(receivers)
+        if source and target and source != target:
+            return [source, target]
+    if any(given):
         raise ValueError(f"Name two different columns of nodes in {table.name}, with source= and target=.")
     return None
-
-
-def lacks_header(table: Table) -> bool:
-    """Of a list of events, whose every row has a time. A DataFrame's columns are then numbered."""
-    if not table.is_text:
-        return all(map(str.isdecimal, table.first_row))
-    if any(len(cell) > 1 and names.is_usual(cell) for cell in table.first_row):
-        return False
-    return any(parsing.is_number(cell) or columns.holds_dates([cell]) for cell in table.first_row)
-
-
-def _begins_with_an_event(table: Table) -> bool:
-    """A header may have numbers too: the nodes of a wide table, or the times of one with times across."""
-
-    def kind(cell: str) -> str:
-        return "number" if parsing.is_number(cell) else "date" if columns.holds_dates([cell]) else "text"
-
-    first, second = ([kind(cell) for cell in row if cell] for row in [table.first_row, list(table.sample.iloc[0])])
-    return first == second and (first[0] == "number" or "text" in first[1:])
 
 
 def holds_events(table: Table) -> bool:
     """Whether a table that was given as values is a list of events."""
     request = table.request
-    if request.node is not None or request.features is not None or len(table.columns) < 3 or table.sample.empty:
+    if request.node is not None or request.features is not None or len(table.columns) < 3 or not table.n_sampled:
         return False
-    if len(table.columns) <= WIDEST_LIST and lacks_header(table):
-        return table.is_text and _begins_with_an_event(table)
+    if len(table.columns) <= WIDEST_LIST and table.is_text and lacks_header(table):
+        # A header may have numbers too: the nodes of a wide table, or the times of one with times across.
+        first, *later = ("number" if parsing.is_number(cell) else kind_of([cell]) for cell in table.first_row)
+        return first == "number" or ("text" in later and first in ("dates", table.kind(table.columns[0])))
     if request.source is not None or request.target is not None or (ends := named_ends(table)) is None:
         return False
-    are_numbers = [columns.holds_only_numbers(table.cells[name]) for name in ends]
-    if not all(are_numbers):
-        return not any(are_numbers)  # not so a source of visits and a sales target
-    if names.rank(ends[0], names.SOURCE) == 0:
-        return True
+    others = [name for name in columns.apart_from(table, ends) if not names.is_among(name, names.WEIGHT)]
+    if names.is_among(ends[0], names.SOURCE[2:]):
+        return len(others) == 1  # with more, each pair may have a series of sales
+    are_numbers = [table.kind(name) in NUMBERS for name in ends]
+    if not all(are_numbers) or names.rank(ends[0], names.SOURCE) == 0:
+        return are_numbers[0] == are_numbers[1]  # not so a source of visits and a sales target
     # Numbers under u and v may be the wind, and under node1 and node2 two nodes' values.
-    others = [name for name in table.columns if name not in ends and not names.is_among(name, names.WEIGHT)]
-    if len(others) == 1 and not table.sample.duplicated(others).any():
+    if len(others) == 1 and len(set(table.cells[others[0]])) == table.n_sampled:
         raise ValueError(
             f"{columns.listed(ends)} of {table.name} could be the two ends of events, or two nodes' values. Give "
             f"source={ends[0]!r} and target={ends[1]!r}, or node='none'."
@@ -89,7 +86,7 @@ def find_time(table: Table, others: list[str], given: Names, option: str) -> lis
     if columns.is_declined(table, given):
         return []
     others = [name for name in others if names.key(name) != "index"]
-    unix = [name for name in others if columns.holds_unix_times(table.cells[name])]
+    unix = [name for name in others if clocks.holds_unix_times(table, name)]
     return clocks.time_columns(table, option, given, others) or (unix if len(unix) == 1 else [])
 
 
@@ -99,7 +96,7 @@ def find_weight(table: Table, others: list[str]) -> str | None:
     if columns.is_declined(table, given):
         return None
     if given is None and not table.has_header and len(others) == 1:
-        return others[0] if columns.holds_only_numbers(table.cells[others[0]]) else None
+        return others[0] if table.kind(others[0]) in NUMBERS else None
     return columns.find(table, "weight", given, names.WEIGHT)
 
 
@@ -110,26 +107,20 @@ def _uncertain(table: Table, role: str) -> ValueError:
     )
 
 
-def _overlap(first: pd.Series, second: pd.Series) -> float:
-    """The share of their distinct values that both have."""
-    one, other = pd.Index(first.unique()), pd.Index(second.unique())
-    shared = np.count_nonzero(one.isin(other))
-    return shared / (len(one) + len(other) - shared)
-
-
 def _unnamed_time(table: Table, others: list[str]) -> str:
     """The only column of numbers; or, of three, the one before or after the two that share their values."""
-    numeric = [name for name in others if columns.holds_only_numbers(table.cells[name])]
+    numeric = [name for name in others if table.kind(name) in NUMBERS]
     if len(numeric) == 1:
         return numeric[0]
     if numeric == table.columns[:3]:
-        frame = table.load(numbers=numeric)
-        first, second, third = (frame[name] for name in numeric)
-        nodes_first, time_first = _overlap(first, second), _overlap(second, third)
+        first, second, third = (pd.Index(column.unique()) for _, column in table.load(numbers=numeric).items())
+        nodes_first, time_first = (
+            np.count_nonzero(own.isin(second)) / len(own.append(second).unique()) for own in (first, third)
+        )
         if nodes_first > _CLEARLY * time_first:
             return numeric[2]
         # Items may share their numbers with the times by chance, so the first column must look like times too.
-        is_like_times = first.is_monotonic_increasing or not nodes_first or first.nunique() < third.nunique()
+        is_like_times = first.is_monotonic_increasing or not nodes_first or len(first) < len(third)
         if time_first > _CLEARLY * nodes_first and is_like_times:
             return numeric[0]
     raise _uncertain(table, "times")
@@ -140,24 +131,24 @@ def roles_of_events(table: Table) -> Roles:
     request = table.request
     if lacks_header(table):
         table.without_header()
-    table.check_rows()
+    table.check()
     if len(table.columns) < 3:
         raise ValueError(
             f"Events need two columns of nodes and one of times, and {table.name} has {columns.listed(table.columns)}."
         )
     ends, weight = named_ends(table), find_weight(table, table.columns)
-    others = [name for name in table.columns if name not in [*(ends or []), weight]]
+    others = columns.apart_from(table, [*(ends or []), weight])
     given, option = (request.time, "time") if request.edge_time is None else (request.edge_time, "edge_time")
     time = find_time(table, others, given, option)
     if not time and table.has_header:
         raise columns.missing(table, "time", "no column of times, which a list of events needs")
-    if ends and time and table.has_header:
+    if ends and table.has_header:
         return Roles(ends, time, weight)
     time = time or [_unnamed_time(table, others)]
     others = [name for name in others if name not in time]
     if ends is None:
         ends, others = others[:2], others[2:]
-        if len(ends) < 2 or (others and table.has_header) or not all(_may_hold_nodes(table, end) for end in ends):
+        if len(ends) < 2 or (others and table.has_header) or any(table.kind(end) in _NO_NODES for end in ends):
             raise _uncertain(table, "nodes")
     weight = weight or find_weight(table, others)
     weights = f", weights from {weight!r}" if weight else ""

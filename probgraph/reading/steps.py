@@ -37,12 +37,13 @@ def parse_step(step: Any) -> Any:
     if step is None:
         return None
     try:
-        parsed = _parse_text(step.strip()) if isinstance(step, str) else step
+        parsed = step.freqstr if isinstance(step, pd.offsets.BaseOffset) else step
+        parsed = _parse_text(parsed.strip()) if isinstance(parsed, str) else parsed
         if isinstance(parsed, Real) and not isinstance(parsed, np.timedelta64):
             number = float(parsed)
             is_valid, parsed = 0 < number < math.inf, int(number) if number.is_integer() else number
-        elif isinstance(parsed, pd.offsets.BaseOffset) and not isinstance(parsed, pd.offsets.Tick):
-            is_valid, parsed = parsed.n > 0, _in_whole_months(parsed)
+        elif isinstance(parsed, pd.offsets.BaseOffset):
+            is_valid = parsed.n > 0
         else:
             parsed = pd.Timedelta(parsed)
             is_valid = parsed > pd.Timedelta(0)
@@ -57,24 +58,16 @@ def parse_step(step: Any) -> Any:
     return parsed
 
 
-def _in_whole_months(offset: Any) -> Any:
-    """A step is named by its start, so months begin on the first, however pandas is told of them."""
-    if type(offset) is pd.DateOffset and offset.kwds and offset.kwds.keys() <= {"months", "years"}:
-        return pd.offsets.MonthBegin(offset.n * (offset.kwds.get("months", 0) + 12 * offset.kwds.get("years", 0)))
-    is_end = isinstance(offset, pd.offsets.MonthEnd | pd.offsets.QuarterEnd | pd.offsets.YearEnd)
-    return _parse_text(f"{offset.n}{offset.rule_code[0]}") if is_end else offset
-
-
 def _parse_text(text: str) -> Any:
     if re.fullmatch(r"[\d.e+-]+", text):
         return float(text)
-    if found := re.fullmatch(r"(\d*) ?([A-Za-z ]+)", text):
+    if found := re.fullmatch(r"(\d*) ?([A-Za-z ]+)(-JAN|-DEC)?", text):
         count, unit = int(found[1] or 1), found[2].replace(" ", "")
         for words, offset in _CALENDAR_STEPS.items():
             if (unit.lower() if len(unit) > 2 else unit) in words.split():
                 return offset * count
         return pd.Timedelta(f"{count} {unit.lower().replace('hourly', 'h')}")
-    return to_offset(text) if "-" in text else pd.Timedelta(text)  # "W-SAT", or "1h30min"
+    return to_offset(text) if "W-" in text else pd.Timedelta(text)  # "W-SAT", or "1h30min"
 
 
 def _seconds(step: Any) -> float:
@@ -83,6 +76,13 @@ def _seconds(step: Any) -> float:
         return step / pd.Timedelta(seconds=1)
     start = pd.Timestamp("2001-01-01") + step
     return (start + step * 5 - start).total_seconds() / 5
+
+
+def _length(step: Any, times: pd.Index) -> Any:
+    """In the unit of these times, which are durations, or numbers that a duration takes for seconds."""
+    if isinstance(step, int | float):
+        return step
+    return pd.Timedelta(seconds=_seconds(step)) if times.dtype.kind == "m" else parse_step(_seconds(step))
 
 
 def _suggestion(times: pd.Index) -> str:
@@ -129,7 +129,7 @@ def _bins(times: Times, step: Any) -> tuple[pd.Index, Array]:
     if not is_number:
         if not isinstance(step, pd.Timedelta | pd.offsets.Day | pd.offsets.Week):
             raise ValueError(f"The times of {times.table} are no dates, so step= must be a number or a fixed duration.")
-        step = pd.Timedelta(seconds=_seconds(step)) if distinct.dtype.kind == "m" else parse_step(_seconds(step))
+        step = _length(step, distinct)
         if len(distinct) > 2 and distinct.dtype.kind in "iuf" and distinct[-1] - distinct[0] < step:
             raise ValueError(
                 f"As seconds, the times of {times.table}, {distinct[0]} to {distinct[-1]}, all fall in one step. If "
@@ -157,8 +157,9 @@ def on_steps(times: Times, step: Any, series: Array | None = None) -> tuple[pd.I
     return bounds[steps[0] : steps[-1] + 1], steps - steps[0]
 
 
-def _without_drift(dates: pd.DatetimeIndex, own: Array) -> tuple[str, pd.Index] | None:
-    """The day or month of each date, if those of one node, at `own`, are a whole number of such apart."""
+def _without_drift(times: Times, series: Array) -> tuple[str, pd.Index] | None:
+    """The day or month of each date, if those of the node with the most rows are a whole number of such apart."""
+    dates, own = pd.DatetimeIndex(times.distinct), np.unique(times.codes[series == np.bincount(series).argmax()])
     wall = dates.tz_localize(None)
     gaps = np.asarray((wall[own][1:] - wall[own][:-1]) / _DAY)
     if len(gaps) < 2 or np.median(gaps) < 0.75:
@@ -177,11 +178,6 @@ def _without_drift(dates: pd.DatetimeIndex, own: Array) -> tuple[str, pd.Index] 
     return None
 
 
-def _longest_series(times: Times, series: Array) -> Array:
-    """The positions in `times.distinct` of the node with the most rows."""
-    return np.unique(times.codes[series == np.bincount(series).argmax()])
-
-
 def steps_of_values(times: Times, series: Array, request: Request) -> tuple[pd.Index, Array]:
     """The grid, and each distinct time's step. `series` [rows] numbers each row's node."""
     if request.step is not None:
@@ -193,7 +189,7 @@ def steps_of_values(times: Times, series: Array, request: Request) -> tuple[pd.I
         problem = error
     # A grid may fit and still be wrong: daily readings at 8:00 here and 9:00 there are not hourly.
     may_drift = isinstance(distinct, pd.DatetimeIndex) and (grid is None or len(grid) > 2 * len(distinct))
-    if may_drift and (drift := _without_drift(pd.DatetimeIndex(distinct), _longest_series(times, series))):
+    if may_drift and (drift := _without_drift(times, series)):
         unit, starts = drift
         with suppress(IrregularTimesError):
             coarser = regular_grid(starts)
@@ -249,7 +245,9 @@ def steps_on_grid(times: Times, grid: pd.Index, step: Any) -> Array:
     starts = pd.offsets.Tick | pd.offsets.BusinessDay | pd.offsets.MonthBegin
     if step is not None or isinstance(freq, starts) or freq == pd.offsets.Day():
         steps = grid.searchsorted(distinct, "right") - 1
-        steps[distinct >= _end(grid, step)] = -1
+        is_lone_number = len(grid) == 1 and not isinstance(grid, pd.DatetimeIndex)  # which shows no step
+        end = grid[0] + _length(step, grid) if is_lone_number else following(grid, 1, 0)[0]
+        steps[distinct >= end] = -1
     if (steps < 0).any():
         place = int(steps.argmin())
         advice = "Give step= to put both on one grid." if grid[0] < distinct[place] < grid[-1] else ""
@@ -258,10 +256,3 @@ def steps_on_grid(times: Times, grid: pd.Index, step: Any) -> Array:
             f"{grid[0]} to {grid[-1]}. {advice}".strip()
         )
     return steps
-
-
-def _end(grid: pd.Index, step: Any) -> Any:
-    """When the last step is over."""
-    if len(grid) > 1 or isinstance(grid, pd.DatetimeIndex):
-        return following(grid, 1, 0)[0]
-    return grid[0] + (step if isinstance(step, int | float) or grid.dtype.kind == "m" else _seconds(step))

@@ -117,7 +117,7 @@ def test_steps_start_at_the_first_number_or_at_a_round_date(read):
     assert str(read(edges=text, step="1D", timezone="Asia/Tokyo").times[0]) == "2023-11-15 00:00:00+09:00"
     starts = {"month": "11-01", "1W": "11-13", "epiweek": "11-12", "quarter": "10-01", "2 years": "01-01"}
     assert {step: f"{read(edges=text, step=step).times[0]:%m-%d}" for step in starts} == starts
-    for step in ("month", pd.offsets.MonthEnd(), pd.DateOffset(months=1)):
+    for step in ("month", pd.offsets.MonthEnd()):
         months = read(edges="from,to,date\na,b,2024-01-31\nb,a,2024-04-01\n", step=step)
         assert (links(months), months.times.freq) == ({(0, "a", "b"): 1, (3, "b", "a"): 1}, "MS")
 
@@ -140,6 +140,27 @@ def test_labels_that_look_the_same_are_one_node(read):
     assert read(edges=text).nodes.tolist() == ["New York", "Rome"]
     assert read(edges=text, nodes="id,kind\nRome,Old\nNew\u00a0York,old\nTotal,\n", targets="kind").n_nodes == 3
     assert all(word in read.notes for word in ("'Old' and 'old'", "'Total'"))
+
+
+@pytest.mark.parametrize("other", ["O\u2019Hara-Lee", "O'Hara\u2013Lee", "O'Hara-Lee\u200b"])
+def test_a_word_processor_makes_no_new_node(read, other):
+    assert read(edges=f"from,to,step\n{other},O'Hara-Lee,0\n").nodes.tolist() == ["O'Hara-Lee"]
+
+
+@pytest.mark.parametrize("other", ["Gyor", "**Győr**", "<b>Győr</b>&nbsp;", "\x1b[32mGyőr\x1b[0m"])
+def test_a_label_with_stray_marks_is_reported(read, other):
+    assert (read(edges=f"from,to,step\n{other},Győr,0\n").n_nodes, "differ only" in read.notes) == (2, True)
+
+
+def test_a_user_and_an_item_with_one_id_are_never_merged_in_silence(read):
+    rows = "1,1,0\n1,2,1\n2,1,1\n"
+    with pytest.raises(ValueError, match="bipartite=True or bipartite=False"):
+        read("userId,movieId,step\n" + rows)
+    expected = {(0, "user 1", "item 1"): 1, (1, "user 1", "item 2"): 1, (1, "user 2", "item 1"): 1}
+    assert links(read("user,item,step\n" + rows, bipartite=True)) == expected
+    assert read("user,item,step\n" + rows, bipartite=False).n_nodes == 2
+    assert read("user,item,step\n1,7,0\n").nodes.tolist() == [1, 7]
+    assert (read(edges="buyer,shop,step\n" + rows).n_nodes, "bipartite=True" in read.notes) == (2, True)
 
 
 def test_later_rows_may_be_unlike_the_first(read):
@@ -196,7 +217,7 @@ def test_nodes_go_with_values_too(read):
     assert_array_equal(graph.x.ravel(), [np.nan, 2, 1])
     assert (graph.y.ravel().tolist(), graph.attributes["area"].tolist()) == ([1, 0, 1], [5, 6, 7])
     assert (graph.edges.tolist(), graph.present.all()) == ([[0], [2]], True)
-    with pytest.raises(ValueError, match=r"Row 3 of .*x.csv has the unknown node 'b'"):
+    with pytest.raises(ValueError, match=r"x\.csv has the node 'b', which nodes= lacks"):
         read(values, nodes=["a", "c"])
 
 
@@ -220,7 +241,7 @@ def test_winds_and_flows_are_values_when_they_are_named_so(read):
     assert read("time,u,v\n1,0.5,4\n2,5,6\n").nodes.tolist() == ["u", "v"]
     assert read("time,node1,node2,node3\n1,3,4,5\n2,5,6,7\n").n_features == 1
     with pytest.raises(ValueError, match="name its two columns of nodes with source="):
-        read("user_id,item_id,timestamp\n1,7,10\n2,8,25\n", step=10)
+        read("user_id,shop_id,timestamp\n1,7,10\n2,8,25\n", step=10)
     assert read("day,source,visits,target\n1,web,3,4\n1,app,5,6\n").features.tolist() == ["visits", "target"]
     with pytest.raises(ValueError, match="node='none'"):
         read("time,node1,node2\n1,3,4\n2,5,6\n")

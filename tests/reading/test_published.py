@@ -1,6 +1,7 @@
 """The shapes of files that publishers ship, with invented values."""
 
 import bz2
+import calendar
 import gzip
 import io
 import lzma
@@ -177,3 +178,72 @@ def test_covariates_go_on_past_the_last_value(read):
         assert_array_equal(graph.covariates, [[[0, 2], [0, 3]], [[1, 2], [1, np.nan]], [[0, 4], [0, 5]]])
     graph = read("day,a,b,holiday\n1,5,6,true\n2,,,false\n", covariates="holiday")
     assert (graph.nodes.tolist(), graph.covariates[..., 0].tolist()) == (["a", "b"], [[1, 1], [0, 0]])
+
+
+@pytest.mark.parametrize(
+    "title",
+    ["Cases, deaths, and tests\n", "Cases, by a, b, c, and d\n", "Mean, all, 1901 on\nUnit: F\n", "Details,,Values\n"],
+)
+def test_a_title_with_commas_is_no_header(read, title):
+    assert read(title + "date,a,b\n2023-01-01,1.5,2\n2023-01-02,4,5\n").x.ravel().tolist() == [1.5, 2, 4, 5]
+    assert "title" in read.notes
+
+
+def test_header_settles_what_no_rule_can(read):
+    text = "Title,GDP\nKey,ABMI\nJahr,Wert\n2020,5\n2021,6\n"
+    with pytest.raises(ValueError, match=r"'Title', 'GDP'.*header="):
+        read(text)
+    assert read(text, header=3, time="Jahr").x.ravel().tolist() == [5, 6]
+    text = "2021-01-20,400,N,55\n2021-01-21,400,N,56\n"
+    with pytest.raises(ValueError, match="header=0"):  # or the first row would be lost
+        read(text, time=1, node=2, features=4)
+    assert read(text, header=0, node=2, features=4).x.ravel().tolist() == [55, 56]
+    assert read("# date,a\n2021-01-20,7\n").nodes.tolist() == ["a"]
+
+
+@pytest.mark.parametrize(
+    ("header", "row", "features"),
+    [
+        ("LAST UPDATE,geo,TIME_PERIOD,VALUE,FLAG", "14/03/24 23:00:00,{node},{year},1,", ["VALUE"]),
+        ("year,Kreis_id,cases", "{year},{code},1", ["cases"]),
+        ("year,name_en,iso,cases", "{year},{node},{node}X,1", ["cases"]),
+        ("year,fips,county,cases", "{year},{blank},{node},1", ["cases"]),
+    ],
+)
+def test_long_tables_with_spare_columns(read, header, row, features):
+    nodes = [{"node": "AT", "code": 1001, "blank": 7}, {"node": "BE", "code": 1002, "blank": ""}]
+    graph = read("\n".join([header, *(row.format(year=year, **node) for year in (2020, 2021) for node in nodes)]))
+    assert (graph.times.tolist(), graph.n_nodes, graph.features.tolist()) == ([2020, 2021], 2, features)
+
+
+def test_flags_that_begin_after_the_first_rows_are_no_feature(read):
+    rows = "".join(f"{step},a,1,{'p' * (step > 1100)}\n" for step in range(1200))
+    assert read("step,site,v,flag\n" + rows).features.tolist() == ["v"]
+
+
+def test_exports_from_spreadsheets(read):
+    graph = read("Datum;Uhrzeit;a;b\n13.01.2021;23:00;12,5%;3,00 €\n13.01.2021;24:00;7 %;1.204,00 €\n")
+    assert (graph.times[1], graph.x.ravel().tolist()) == (pd.Timestamp("2021-01-14"), [12.5, 3, 7, 1204])
+    graph = read("Unnamed: 0,date,year,weekday,a\n0,2021-01-13,2021,3,-9999\n1,2021-01-14,2021,4,5\n")
+    assert (graph.nodes.tolist(), "missing=-9999" in read.notes) == (["a"], True)
+
+
+@pytest.mark.parametrize(
+    ("text", "message", "options", "shape"),
+    [
+        ("Datum\ta\n13.01.2021\t1.234\n", "decimal=", {"decimal": ","}, (1, 1)),
+        ("Tag,501,502\n1,5,6\n2,7,8\n3,1,2\n", "time='Tag' or node='Tag'", {"time": "Tag"}, (3, 2)),
+        ("Area,Y1961,Y1962\nAsh,1,2\n", "time_format='Y%Y'", {"time_format": "Y%Y"}, (2, 1)),
+        (f"Year,{','.join(calendar.month_abbr[1:])}\n1880{',1' * 12}\n", "each month", {"node": "none"}, (1, 12)),
+        (
+            "as_of,date,site,v\n2024-02-01,2024-01-01,a,1\n2024-02-08,2024-01-01,a,2\n",
+            "differ in 'as_of'.*revise.*aggregate='last'",
+            {"aggregate": "last"},
+            (1, 1),
+        ),
+    ],
+)
+def test_the_option_that_an_error_names_settles_it(read, text, message, options, shape):
+    with pytest.raises(ValueError, match=message):
+        read(text)
+    assert read(text, **options).x.shape[:2] == shape

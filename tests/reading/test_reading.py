@@ -142,7 +142,7 @@ def test_features_are_matched_by_name_whatever_their_order(read):
         ("time;a\n1;1,234\n2;17\n", None, "'1,234' .* decimal="),
         ("time;a\n1;1.234\n2;17\n", None, r"'1\.234' .* decimal="),
         ("date,a\n2024-01-01,1\n2024-01-02,1\n2204-01-03,1\n", None, "2204-01-03.*mistyped"),
-        ("time,county,state,v\n1,a,b,1\n", None, "'county' or 'state' could be the node.*node="),
+        ("time,county,state,v\n1,a,b,1\n2,a,c,1\n", None, "'county' or 'state' could be the node.*node="),
         ("when,a\nearly,1\n", None, "no column of times.*time="),
         ("", None, "is empty"),
         ("time,a,b\n1,1,2\n", "from,to\na,b\nb,z\n", r"Row 3 of .*e.csv has the unknown node 'z'"),
