@@ -30,6 +30,22 @@ def moment_matrices(statistics: Tensor) -> Tensor:
     return moments
 
 
+def as_statistics(mass: Tensor, moments: Tensor) -> Tensor:
+    """The inverse of `moment_matrices`."""
+    rows, columns = torch.triu_indices(*moments.shape[-2:], device=moments.device)
+    return torch.cat([mass[..., None], moments[..., rows, columns]], -1)
+
+
+def moments_of_values(moments: Tensor, coefficients: Tensor, deviation: Tensor) -> Tensor:
+    """[C, F, P + 1, P + 1] of the regressors and the value, from the `moments` of the regressors and its error.
+
+    The value is `coefficients` [C, F, P] times the regressors, plus `deviation` [C, F] times the error.
+    """
+    change = torch.ones_like(moments[..., 0]).diag_embed()
+    change[..., -1, :-1], change[..., -1, -1] = coefficients, deviation
+    return change @ moments @ change.mT
+
+
 @dataclass(frozen=True)
 class Autoregressive(Gaussian):
     """Gaussian features whose means are linear in the regressors, and whose deviations stretch after a gap.
@@ -76,16 +92,12 @@ class Autoregressive(Gaussian):
 
     def statistics(self, parameters: Tensors, x: Tensor, weights: Tensor, **inputs: Tensor) -> Tensor:
         """[C, F, 1 + pairs]: the mass, then the upper triangle of the moments of (regressors, x) / stretch."""
-        size, seen = self.n_regressors + 1, is_observed(x).T
-        columns = torch.cat([inputs["regressors"].permute(1, 2, 0), x.T.nan_to_num(0)[:, None]], 1).contiguous()
-        columns *= (seen / inputs["stretch"].T)[:, None]
-        # Products of pairs are shared by all states, so one matrix product finishes the job.
-        products = x.new_empty(x.shape[1], 1 + size * (size + 1) // 2, len(x))
-        mass, *rows = products.split([1, *range(size, 0, -1)], 1)
-        mass[:, 0] = seen
-        for first, row in enumerate(rows):
-            torch.mul(columns[:, first, None], columns[:, first:], out=row)
-        return (products.flatten(0, 1) @ weights).T.unflatten(1, (x.shape[1], -1))
+        seen = is_observed(x).to(x.dtype)
+        columns = torch.cat([inputs["regressors"], x.nan_to_num(0)[..., None]], 2)
+        columns = columns.mul_((seen / inputs["stretch"])[..., None]).transpose(0, 1)
+        # A state at a time, so that no array is larger than the inputs.
+        moments = torch.stack([(columns * shares[:, None]).mT @ columns for shares in weights.T])
+        return as_statistics(weights.T @ seen, moments)
 
     def kernel_table(self, parameters: Tensors) -> Tensor:
         """The density in the form of `kernels.regression`."""

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from probgraph._core.tensors import is_observed
 from probgraph._core.typing import Tensors
-from probgraph.emissions.autoregressive import Autoregressive, moment_matrices
+from probgraph.emissions.autoregressive import Autoregressive, as_statistics, moment_matrices, moments_of_values
 from probgraph.emissions.base import LARGEST_COUNT
 from probgraph.emissions.scores import gaussian_log_density, interval_moments, normal_cdf
 from probgraph.preprocessing.roots import Root
@@ -130,11 +130,13 @@ class Counts(Tracked):
     def statistics(self, parameters: Tensors, x: Tensor, weights: Tensor, **inputs: Tensor) -> Tensor:
         """Those of `Autoregressive`, in expectation over the roots that round to `x`."""
         _, first, second = self._within(parameters, x, inputs)
-        moments = Autoregressive.statistics(self, parameters, x, weights, **inputs)
-        shares, deviation = weights[..., None] * is_observed(x)[:, None], parameters["variance"].sqrt()
+        statistics = Autoregressive.statistics(self, parameters, x, weights, **inputs)
+        moments, shares = moment_matrices(statistics), weights[..., None] * is_observed(x)[:, None]
         scaled = inputs["regressors"] / inputs["stretch"][..., None]
-        cross = torch.einsum("mcf,mfp->cfp", shares * first, scaled) * deviation[..., None]
-        return with_errors(moments, parameters["coefficients"], cross, (shares * second).sum(0) * deviation.square())
+        moments[..., :-1, -1] = moments[..., -1, :-1] = torch.einsum("mcf,mfp->cfp", shares * first, scaled)
+        moments[..., -1, -1] = (shares * second).sum(0)
+        moments = moments_of_values(moments, parameters["coefficients"], parameters["variance"].sqrt())
+        return as_statistics(statistics[..., 0], moments)
 
     def cdf(self, parameters: Tensors, x: Tensor, **inputs: Tensor) -> Tensor:
         return super().cdf(parameters, x.floor() + 0.5, **inputs) * (x >= inputs["floor"])[:, None]
@@ -153,16 +155,3 @@ class Counts(Tracked):
 
     def sample(self, parameters: Tensors, states: Tensor, generator: torch.Generator, **inputs: Tensor) -> Tensor:
         return super().sample(parameters, states, generator, **inputs).round_().maximum(inputs["floor"])
-
-
-def with_errors(statistics: Tensor, coefficients: Tensor, cross: Tensor, squares: Tensor) -> Tensor:
-    """`Autoregressive.statistics` for values that are the regression plus errors, whatever values they were made of.
-
-    `cross` [C, F, P] sums each regressor times the error, and `squares` [C, F] the errors' squares.
-    """
-    moments = moment_matrices(statistics)
-    explained = (moments[..., :-1, :-1] @ coefficients[..., None])[..., 0]
-    moments[..., :-1, -1] = explained + cross
-    moments[..., -1, -1] = (coefficients * (explained + 2 * cross)).sum(2) + squares
-    rows, columns = torch.triu_indices(*moments.shape[2:], device=moments.device)
-    return torch.cat([statistics[..., :1], moments[..., rows, columns]], 2)

@@ -14,11 +14,10 @@ from probgraph._core.memory import allocate
 from probgraph._core.tensors import block_rows, is_observed, stacked_rows
 from probgraph._core.typing import Tensors
 from probgraph._core.validation import check_choice
-from probgraph.emissions.autoregressive import moment_matrices
+from probgraph.emissions.autoregressive import as_statistics, moments_of_values
 from probgraph.emissions.base import Emission, log_terms
 from probgraph.emissions.distinct import distinct_rows
-from probgraph.emissions.scores import interval_moments
-from probgraph.emissions.tracked import Counts, Tracked, with_errors
+from probgraph.emissions.tracked import Counts, Tracked
 from probgraph.kernels.contract import LANES, LOOKUP, PLAIN, QUADRATIC, Evidence, Expectations
 from probgraph.kernels.tiling import Tiling
 
@@ -101,7 +100,7 @@ class LookupEvidence(EvidenceSource):
 
 
 class RegressionEvidence(EvidenceSource):
-    """An autoregression on the CPU, where it has kernels of its own."""
+    """An autoregression on the CPU, where it has kernels of its own. `kernels.cpu.regression` describes the arrays."""
 
     needs_smoothed = True
 
@@ -109,18 +108,19 @@ class RegressionEvidence(EvidenceSource):
         self, family: Emission, xs: Sequence[Tensor], inputs: Sequence[Tensors], tiling: Tiling, dtype: torch.dtype
     ) -> None:
         n_features, n_regressors = inputs[0]["regressors"].shape[2:]
-        self.family, self.dtype = family, dtype
-        # For each feature: its regressors and then its value, all divided by the stretch, and 0 where it is missing.
-        shape = n_features, tiling.n_rows, n_regressors + 1, LANES
-        self.columns = allocate(shape, torch.float64, tiling.device).zero_()
-        for graph, (x, given) in enumerate(zip(xs, inputs, strict=True)):
-            for feature, columns in enumerate(self.columns):
-                tiling.write(columns[:, :-1], graph, given["regressors"][:, :, feature])
-                tiling.write(columns[:, -1:], graph, x[..., feature, None].nan_to_num(0))
-        factors = ((is_observed(x)) / given["stretch"] for x, given in zip(xs, inputs, strict=True))
-        factor = tiling.pack(factors, n_features, 0, torch.float64)
-        self.columns *= factor.transpose(0, 1)[:, :, None]
-        self.values = factor.masked_fill_(factor == 0, 1).log_().sum(1)  # what stretching adds to the log-density
+        self.family = family
+        self.columns = allocate((n_features, tiling.n_rows, n_regressors + 1, LANES), dtype, tiling.device).zero_()
+        self.widths = self.columns.new_empty(0, tiling.n_rows, LANES)
+        factors = [is_observed(x) / given["stretch"] for x, given in zip(xs, inputs, strict=True)]
+        for graph, (x, given, factor) in enumerate(zip(xs, inputs, factors, strict=True)):
+            size = block_rows(x, x.shape[1] * n_regressors)
+            for feature, start in product(range(n_features), range(0, len(x), size)):
+                place, columns = (slice(start, start + size), slice(None), feature), self.columns[feature]
+                # Divided in float64, since the user's units need not fit float32.
+                tiling.write(columns[:, :-1], graph, given["regressors"][place] * factor[place][..., None], start)
+                tiling.write(columns[:, -1:], graph, (x[place].nan_to_num(0) * factor[place])[..., None], start)
+        stretching = (factor.masked_fill_(factor == 0, 1).log_().sum(2, keepdim=True) for factor in factors)
+        self.values = tiling.pack(stretching, 1, 0, dtype)[:, 0]  # what all states add to the log-density
 
     def table(self, parameters: Tensors, n_states: int) -> Tensor:
         table = self.family.kernel_table(parameters)
@@ -131,22 +131,29 @@ class RegressionEvidence(EvidenceSource):
     def as_evidence(self, table: Tensor) -> Evidence:
         from probgraph.kernels.cpu import regression
 
-        return _plain(regression.log_densities(self.columns, self.values, table, self.dtype))
+        return _plain(regression.log_densities(self.columns, self.widths, table, self.values))
 
-    def statistics(self, parameters: Tensors, expectations: Expectations) -> Tensor:
+    def _moments(self, table: Tensor, expectations: Expectations) -> tuple[Tensor, Tensor]:
+        """[C, F]: the mass; and [C, F, K, K]: the expected products of the columns."""
         from probgraph.kernels.cpu import regression
 
         assert expectations.smoothed is not None
-        return regression.moments(self.columns, expectations.smoothed)
+        mass, around_mean = regression.moments(self.columns, self.widths, table, expectations.smoothed)
+        weights = table.transpose(0, 1)[..., :-1]
+        deviation = -math.sqrt(0.5) / weights[..., -1]
+        return mass, moments_of_values(around_mean, -weights[..., :-1] / weights[..., -1:], deviation)
+
+    def statistics(self, parameters: Tensors, expectations: Expectations) -> Tensor:
+        return as_statistics(*self._moments(self.family.kernel_table(parameters), expectations))
 
     def gradient(self, table: Tensor, expectations: Expectations) -> Tensor:
-        statistics = self.statistics({}, expectations).transpose(0, 1)
-        by_weights = -2 * moment_matrices(statistics) @ table[..., :-1, None]
-        return torch.cat([by_weights[..., 0], statistics[..., :1]], 2)
+        mass, moments = self._moments(table, expectations)
+        by_weights = -2 * moments.transpose(0, 1) @ table[..., :-1, None]
+        return torch.cat([by_weights[..., 0], mass.T[..., None]], 2)
 
     def of_rows(self, rows: Tensor) -> Self:
         part = super().of_rows(rows)
-        part.columns = self.columns.index_select(1, rows)
+        part.columns, part.widths = self.columns.index_select(1, rows), self.widths.index_select(1, rows)
         return part
 
 
@@ -160,7 +167,7 @@ class TrackedEvidence(RegressionEvidence):
         super().__init__(family, roots, inputs, tiling, dtype)
         if family.root > 1:
             slopes = (family.link.log_slope(x).nansum(2, keepdim=True) for x in xs)
-            self.values += tiling.pack(slopes, 1, 0, torch.float64)[:, 0]
+            self.values += tiling.pack(slopes, 1, 0, dtype)[:, 0]
 
 
 class RoundedEvidence(RegressionEvidence):
@@ -172,37 +179,9 @@ class RoundedEvidence(RegressionEvidence):
         lower, upper, log_shares = zip(*map(family.interval, xs, inputs), strict=True)
         super().__init__(family, upper, inputs, tiling, dtype)
         widths = ((high - low) / given["stretch"] for low, high, given in zip(lower, upper, inputs, strict=True))
-        self.widths = tiling.pack((width.nan_to_num(1, 1e9) for width in widths), xs[0].shape[2], 1, torch.float64)
-        self.values = tiling.pack((share.sum(2, keepdim=True) for share in log_shares), 1, 0, torch.float64)[:, 0]
-        self._latest: Tensors = {}  # the costly moments of the errors under the last table, for `statistics`
-
-    def as_evidence(self, table: Tensor) -> Evidence:
-        n_features, n_rows, _, _ = self.columns.shape
-        weights = table[..., :-1] * -math.sqrt(2)  # times the columns, the interval's end in deviations
-        errors = allocate((2, n_features, n_rows, table.shape[1], LANES), torch.float64, table.device)
-        total = self.values[:, None].repeat(1, table.shape[1], 1)
-        size = block_rows(table, 8 * table.shape[1] * LANES)
-        for feature, start in product(range(n_features), range(0, n_rows, size)):
-            rows = slice(start, start + size)
-            upper, seen = weights[feature] @ self.columns[feature, rows], self.columns[feature, rows, :1] != 0
-            lower = torch.addcmul(upper, self.widths[rows, feature, None], weights[feature, :, -1:], value=-1)
-            log_mass, errors[0, feature, rows], errors[1, feature, rows] = interval_moments(lower, upper)
-            total[rows].addcmul_(log_mass, seen)
-        self._latest = {"errors": errors, "weights": weights}
-        return _plain(total.to(self.dtype))
-
-    def statistics(self, parameters: Tensors, expectations: Expectations) -> Tensor:
-        assert expectations.smoothed is not None
-        (first, second), weights = self._latest.pop("errors"), self._latest.pop("weights").transpose(0, 1)
-        shares, deviation = expectations.smoothed * (self.columns[:, :, :1] != 0), 1 / weights[..., -1:]
-        cross = (first.mul_(shares) @ self.columns[:, :, :-1].mT).sum(1).transpose(0, 1) * deviation
-        squares = second.mul_(shares).sum((1, 3)).T * deviation[..., 0] ** 2
-        return with_errors(super().statistics({}, expectations), -weights[..., :-1] * deviation, cross, squares)
-
-    def of_rows(self, rows: Tensor) -> Self:
-        part = super().of_rows(rows)
-        part.widths = self.widths.index_select(0, rows)
-        return part
+        packed = tiling.pack((width.nan_to_num(1, 1e9) for width in widths), xs[0].shape[2], 1, dtype)
+        self.widths = packed.transpose(0, 1).contiguous()
+        self.values = tiling.pack((share.sum(2, keepdim=True) for share in log_shares), 1, 0, dtype)[:, 0]
 
 
 class GenericEvidence(EvidenceSource):
@@ -228,7 +207,8 @@ class GenericEvidence(EvidenceSource):
 
     def _blocks(self, n_states: int) -> Iterator[tuple[Tensor, Tensors, Tensor]]:
         """Each block's values, inputs, and places in the tiling."""
-        size = block_rows(self.x, self.x.shape[1] * max(n_states, 16))
+        widest = max((math.prod(value.shape[1:]) for value in self.inputs.values()), default=0)
+        size = block_rows(self.x, max(widest, self.x.shape[1] * max(n_states, 16)))
         for start in range(0, max(len(self.x), 1), size):
             rows = slice(start, start + size)
             yield self.x[rows], {name: value[rows] for name, value in self.inputs.items()}, self.places[rows]

@@ -1,6 +1,5 @@
 """The kernel contract on the CPU: memory and threads around `sweeps`."""
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -11,7 +10,7 @@ from probgraph._core.memory import aligned_empty, allocate
 from probgraph._core.typing import Array
 from probgraph.kernels.contract import LANES, QUADRATIC, Chains, Evidence, Expectations, Filtering
 from probgraph.kernels.cpu.compiling import Result, in_parallel, row_bounds
-from probgraph.kernels.cpu.products import PAIR_BLOCK, REGISTER_BYTES
+from probgraph.kernels.cpu.products import padded, pair_sums
 from probgraph.kernels.cpu.sweeps import CHUNK, Problem, Workspace, decode_tiles, filter_tiles, smooth_tiles
 
 _WORK_PER_STATE = 20  # roughly, the vector operations of a row besides its transitions
@@ -20,7 +19,7 @@ _WORK_PER_STATE = 20  # roughly, the vector operations of a row besides its tran
 def _over_tiles(problem: Problem, run: Callable[[int, int], Result]) -> list[Result]:
     """Call `run(first_tile, stop_tile)` on each thread's share of the tiles."""
     n_rows, n_states = len(problem.flags), problem.carried.shape[1]
-    rows = row_bounds(n_rows, problem.transition.size + _WORK_PER_STATE * n_states)
+    rows = row_bounds(n_rows, (len(problem.transition) * n_states + _WORK_PER_STATE) * n_states)
     return in_parallel(problem.offsets.searchsorted(rows).tolist(), run)
 
 
@@ -33,7 +32,7 @@ def _problem(chains: Chains, transition: Tensor, evidence: Evidence) -> Problem:
         np.ones((CHUNK, 1, LANES), values.dtype) if chains.context is None else chains.context.numpy(),
         int(chains.context is not None),
         chains.carried.numpy(),
-        transition.numpy(),
+        padded(transition.numpy(), values.dtype),
         evidence.form,
         values,
         evidence.table.numpy(),
@@ -47,9 +46,8 @@ def _longest(problem: Problem, first_tile: int, stop_tile: int) -> int:
 
 def _workspace(problem: Problem, n_steps: int) -> Workspace:
     """One thread's scratch arrays, for tiles of up to `n_steps`."""
-    n_slots, _, n_states = problem.transition.shape
+    n_slots, n_states = len(problem.transition), problem.carried.shape[1]
     dtype = problem.values.dtype
-    padded = math.ceil(n_states / PAIR_BLOCK) * PAIR_BLOCK
     # With an even number of states, one state of successive steps would fight over a few cache sets.
     odd = n_states | 1
     work = Workspace(
@@ -59,10 +57,9 @@ def _workspace(problem: Problem, n_steps: int) -> Workspace:
         smoothed=aligned_empty((CHUNK, odd, LANES), dtype),
         ratio=aligned_empty((CHUNK, odd, LANES), dtype),
         message=aligned_empty((2, n_states, LANES), dtype),
-        pairs=aligned_empty((n_slots, padded, padded, REGISTER_BYTES // dtype.itemsize), dtype),
+        pairs=pair_sums(n_slots, n_states, n_states, dtype),
         moments=aligned_empty((len(problem.table) if problem.form == QUADRATIC else 0, n_states, 3, LANES), dtype),
     )
-    work.pairs.fill(0)
     work.moments.fill(0)
     return work
 
@@ -80,15 +77,15 @@ def forward(chains: Chains, transition: Tensor, evidence: Evidence) -> Filtering
 
 def forward_backward(chains: Chains, transition: Tensor, evidence: Evidence, keep_smoothed: bool) -> Expectations:
     problem = _problem(chains, transition, evidence)
-    reverse = problem.transition[:, :-1].transpose(0, 2, 1).copy()
+    reverse = padded(transition.numpy()[:, :-1].swapaxes(1, 2), problem.values.dtype)
     n_kept_rows = len(problem.flags) if keep_smoothed else 0
     smoothed = aligned_empty((n_kept_rows, transition.shape[2], LANES), reverse.dtype)
 
     def run(first: int, stop: int) -> tuple[float, Array, Array]:
         work = _workspace(problem, _longest(problem, first, stop))
-        counts, statistics = np.zeros(problem.transition.shape), np.zeros(problem.table.shape)
+        counts, statistics = np.zeros(transition.shape), np.zeros(problem.table.shape)
         log_likelihood = smooth_tiles(problem, first, stop, reverse, work, counts, statistics, smoothed)
-        return log_likelihood, counts * problem.transition, statistics
+        return log_likelihood, counts * transition.numpy(), statistics
 
     per_thread = _over_tiles(problem, run)
     totals = [np.asarray(sum(parts)) for parts in zip(*per_thread, strict=True)]

@@ -15,6 +15,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
+from numpy.polynomial import chebyshev
+from scipy.special import erfcx
 
 from probgraph.kernels.contract import LANES
 
@@ -106,6 +108,21 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to bring `array[index]` into the second-level cache. The index may be out of bounds."""
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        first = builder.bitcast(_row_address(context, builder, array, args[0], index, args[1]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, INT32, INT32, INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for offset in range(0, LANES * array.dtype.bitwidth // 8, 64):
+            builder.call(function, [builder.gep(first, [INT32(offset)]), INT32(0), INT32(2), INT32(1)])
+        return context.get_dummy_value()
+
+    return types.none(array, index), build
+
+
+@intrinsic
 def full(_: Any, like: Any, value: Any) -> Any:
     """`value` in every lane, with the dtype of the array `like`."""
     lanes = Lanes(like.dtype)
@@ -148,6 +165,7 @@ _define_operator(operator.mul, _binary(lambda builder, a, b: builder.fmul(a, b, 
 _define_operator(operator.truediv, _binary(lambda builder, a, b: builder.fdiv(a, b)))
 maximum = _binary(_larger)
 equal = _binary(lambda builder, a, b: builder.fcmp_ordered("==", a, b), is_test=True)
+less = _binary(lambda builder, a, b: builder.fcmp_ordered("<", a, b), is_test=True)
 has = _binary(_has_bits, is_test=True)
 
 
@@ -230,6 +248,28 @@ def log(_: Any, value: Any) -> Any:
         ratio = builder.fdiv(builder.fsub(mantissa, one), builder.fadd(mantissa, one))
         near_one = builder.fmul(ratio, _polynomial(builder, builder.fmul(ratio, ratio), series))
         return _multiply_add(builder, builder.sitofp(exponent, x.type), _constant(x, math.log(2)), near_one)
+
+    return value(value), build
+
+
+@intrinsic
+def mills_ratio(_: Any, value: Any) -> Any:
+    """P(Z > x) over the density at x >= 0, for a standard Gaussian Z.
+
+    Times x + 4, it is a smooth function of (x - 4) / (x + 4), which a polynomial matches to rounding on all of [-1, 1].
+    """
+
+    def smooth(t: Any) -> Any:
+        x = 4 * (1 + t) / (1 - t)
+        return (x + 4) * math.sqrt(math.pi / 2) * erfcx(x / math.sqrt(2))
+
+    series = chebyshev.cheb2poly(chebyshev.chebinterpolate(smooth, 10 if value.dtype == types.float32 else 22))
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        x, one = args[0], _constant(args[0], 1.0)
+        inverse = builder.fdiv(one, builder.fadd(x, _constant(x, 4.0)))
+        t = _multiply_add(builder, inverse, _constant(x, -8.0), one)
+        return builder.fmul(inverse, _polynomial(builder, t, series.tolist()))
 
     return value(value), build
 

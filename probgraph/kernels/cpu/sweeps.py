@@ -11,7 +11,7 @@ import numpy as np
 from probgraph._core.typing import Array
 from probgraph.kernels.contract import FIRST, LANES, LOOKUP, OBSERVED, PLAIN, PRESENT, QUADRATIC
 from probgraph.kernels.cpu.compiling import entry, inner
-from probgraph.kernels.cpu.products import add_pairs, mix
+from probgraph.kernels.cpu.products import add_pairs, flush, mix
 from probgraph.kernels.cpu.simd import (
     FLUSH_SUBNORMALS,
     any_lane,
@@ -38,7 +38,7 @@ class Problem(NamedTuple):
     context: Array
     context_stride: int
     carried: Array
-    transition: Array
+    transition: Array  # see `padded`
     form: int
     values: Array
     table: Array
@@ -53,7 +53,7 @@ class Workspace(NamedTuple):
     smoothed: Array  # [CHUNK, states, LANES]
     ratio: Array  # [CHUNK, states, LANES]: smoothed / predicted
     message: Array  # [2, states, LANES]
-    pairs: Array  # see `add_pairs`
+    pairs: Array  # see `pair_sums`
     moments: Array  # [features, states, 3, LANES]
 
 
@@ -91,7 +91,7 @@ def _filter_tile(problem: Problem, tile: int, filtered: Array, predicted: Array,
     for step in range(offsets[tile + 1] - offsets[tile]):
         row = offsets[tile] + step
         flag = load(flags, (row,))
-        mix(transition, context, row * context_stride, earlier, earlier_row, predicted, step)
+        mix(transition, context, row * context_stride, earlier, earlier_row, n_states, predicted, step)
         if any_lane(has(flag, FIRST)):
             for state in range(n_states):
                 opening = full(predicted, 0)
@@ -135,7 +135,7 @@ def _smooth_chunk(
             store(
                 ratio, (step, state), where(has(flag, PRESENT), posterior / load(predicted, (start + step, state)), 0)
             )
-        mix(reverse, context, context_row, ratio, step, message, 1)
+        mix(reverse, context, context_row, ratio, step, n_states, message, 1)
         for state in range(n_states):
             moved = load(filtered, (start + step, state)) * load(message, (1, state))
             store(message, (0, state), where(has(flag, PRESENT), moved, load(smoothed, (step, state))))
@@ -171,19 +171,6 @@ def _add_statistics(problem: Problem, work: Workspace, statistics: Array, row: i
                     if code == code:
                         for state in range(table.shape[1]):
                             statistics[np.uintp(code), state, 0] += smoothed[step, state, lane]
-
-
-@inner
-def _flush(partial: Array, totals: Array, rows: int, columns: int) -> None:
-    """Move the sums over the last axis of `partial[:, :rows, :columns]` into `totals`."""
-    for outer in range(len(partial)):
-        for row in range(rows):
-            for column in range(columns):
-                total = 0.0
-                for lane in range(partial.shape[3]):
-                    total += partial[outer, row, column, lane]
-                    partial[outer, row, column, lane] = 0
-                totals[outer, row, column] += total
 
 
 @entry
@@ -231,7 +218,7 @@ def smooth_tiles(
             row = first_row + start
             _smooth_chunk(problem, reverse, work, counts, row, start, n_steps)
             context = problem.context[row * problem.context_stride :]
-            add_pairs(work.pairs, context, work.filtered[start:], work.ratio, n_steps, n_states, False)
+            add_pairs(work.pairs, context, work.filtered[start:], work.ratio, n_steps, n_states, n_states)
             _add_statistics(problem, work, statistics, row, n_steps)
             if len(smoothed):
                 for step in range(n_steps):
@@ -239,8 +226,8 @@ def smooth_tiles(
                         store(smoothed, (row + step, state), load(work.smoothed, (step, state)))
             n_chunks += 1
             if n_chunks % _CHUNKS_PER_FLUSH == 0 or (start == 0 and tile == stop_tile - 1):
-                _flush(work.pairs, counts, n_states, n_states)
-                _flush(work.moments, statistics, n_states, 3)
+                flush(work.pairs, counts, n_states, n_states)
+                flush(work.moments, statistics, n_states, 3)
     swap_subnormal_mode(mode)
     return sum_lanes(log_likelihood)
 
@@ -250,7 +237,7 @@ def decode_tiles(problem: Problem, first_tile: int, stop_tile: int, work: Array,
     """Viterbi, on probabilities scaled to a maximum of 1. The extra state is "not started", as in `transition`."""
     offsets, flags, context, context_stride, _, transition, form, values, table = problem
     mode = swap_subnormal_mode(FLUSH_SUBNORMALS)
-    n_states = transition.shape[2]
+    n_states = table.shape[1]
     best, arriving, emission = 0, 1, 2  # rows of `work`
     for tile in range(first_tile, stop_tile):
         length = offsets[tile + 1] - offsets[tile]
