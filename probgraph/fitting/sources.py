@@ -85,7 +85,7 @@ class InBlocks:
     def _values_by_node(self, graph: TemporalGraph) -> Iterator[Tensors]:
         regrouped, n_tiles = _Regrouped(), self._tiles_per_block(graph)
         runner = ChunkedRunner(self._stack, self._device, self._room)
-        for _, batch in runner.runs(graph, lambda batch: (batch, batch.input_carry)):
+        for _, batch in runner.runs(graph, lambda batch: (batch.uncut(), batch.input_carry)):
             self._sums += count_and_jacobian(batch)
             regrouped.add("flags", batch.flags.unflatten(0, (batch.tiling.n_tiles, -1)), n_tiles)
             arrays = {"x": batch.graphs[0].x} | {name: rows[:-1] for name, rows in batch.inputs[0].items()}
@@ -105,7 +105,9 @@ class InBlocks:
         stack = replace(self._stack, layers=below)
         for graph in self._graphs:
             regrouped, n_tiles = _Regrouped(), math.ceil(graph.n_nodes / LANES)
-            for _, context in ChunkedRunner(stack, self._device, self._room).runs(graph, stack.next_context):
+            for _, context in ChunkedRunner(stack, self._device, self._room).runs(
+                graph, lambda batch: stack.next_context(batch.uncut())
+            ):
                 assert context is not None
                 regrouped.add("context", context.unflatten(0, (n_tiles, -1)), self._tiles_per_block(graph))
             yield from (spill.put(block["context"].flatten(0, 1)) for block in regrouped.blocks(torch.device("cpu")))

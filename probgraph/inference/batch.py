@@ -1,5 +1,6 @@
 """Prepared graphs in the kernels' layout."""
 
+import copy
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -13,7 +14,7 @@ from probgraph.inference.carry import NO_PAST, Carry
 from probgraph.inference.evidence import EvidenceSource, evidence_source
 from probgraph.inference.preprocessor import PreparedGraph, Preprocessor
 from probgraph.kernels.contract import FIRST, LANES, OBSERVED, PRESENT, Chains
-from probgraph.kernels.tiling import Tiling
+from probgraph.kernels.tiling import Tiling, segment_length
 
 
 class TiledBatch:
@@ -27,7 +28,7 @@ class TiledBatch:
         self.graphs, self.carry = graphs, carry
         self.family, self.dtype = preprocessor.family, preprocessor.dtype
         self.device, self.ranks = graphs[0].x.device, graphs[0].neighbours.ranks
-        self.tiling = Tiling([(len(graph.x), graph.x.shape[1]) for graph in graphs], self.device)
+        self.tiling = _tiling(graphs, self.device)
         flags, started = zip(*(_flags(graph, carry.started) for graph in graphs), strict=True)
         self.flags = self.tiling.pack(flags, 1, 0, torch.uint8)[:, 0]
         inputs, remembered = zip(*(preprocessor.inputs(graph, carry.regressors) for graph in graphs), strict=True)
@@ -46,6 +47,17 @@ class TiledBatch:
         self.floors: Sequence[Tensor | None] = floors
         # The part of the next carry that needs no layer. Each layer adds its own.
         self.input_carry = Carry(started[0], negative[0], remembered[0]) if self.can_continue else NO_PAST
+
+    def uncut(self) -> "TiledBatch":
+        """The same graphs with each node as one chain, however few there are."""
+        if self.tiling.joins is None:
+            return self
+        whole = copy.copy(self)
+        whole.tiling = Tiling(self.tiling.shapes, self.device)
+        whole.flags = whole.tiling.pack(self.tiling.unpack_all(self.flags[:, None]), 1, 0, torch.uint8)[:, 0]
+        for in_old_layout in ("evidence", "observed"):
+            vars(whole).pop(in_old_layout, None)
+        return whole
 
     @property
     def can_continue(self) -> bool:
@@ -82,7 +94,18 @@ class TiledBatch:
         carried = torch.zeros(self.tiling.n_tiles * LANES, n_states, dtype=self.dtype, device=self.device)
         if (filtered := self.carry.filtered.get(depth)) is not None:
             carried[: len(filtered)] = filtered[:, draw]
-        return Chains(self.tiling.offsets, self.flags, context, carried.view(-1, LANES, n_states).mT.contiguous())
+        carried = carried.view(-1, LANES, n_states).mT.contiguous()
+        return Chains(self.tiling.offsets, self.flags, context, carried, self.tiling.joins)
+
+
+def _tiling(graphs: Sequence[PreparedGraph], device: torch.device) -> Tiling:
+    """With time cut into segments, where that helps."""
+    shapes = [(len(graph.x), graph.x.shape[1]) for graph in graphs]
+    length = segment_length(shapes) if device.type == "cpu" else None
+    # An absent node forgets nothing, so each segment that it misses would cost the joins another pass.
+    if length and any(graph.absent is not None and graph.absent.sum(0).max() >= length for graph in graphs):
+        length = None
+    return Tiling(shapes, device, length)
 
 
 def _tamed(graph: PreparedGraph, family: Tracked, accepted: Tensor) -> PreparedGraph:

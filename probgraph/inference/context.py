@@ -38,8 +38,7 @@ class LayerOutput:
         """The carry, with each draw's last filtered states."""
         if not self.batch.can_continue:
             return carry
-        n_nodes = self.batch.tiling.shapes[0][1]
-        states = torch.stack(self._last_states, 2).flatten(0, 1)[:n_nodes]
+        states = torch.stack(self._last_states, 2).flatten(0, 1)[self.batch.tiling.last_chains(0)]
         return replace(carry, filtered={**carry.filtered, self.depth: states})
 
     @cached_property

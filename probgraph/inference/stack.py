@@ -104,7 +104,7 @@ class Stack:
             yield smoothed
 
     def decode(self, batch: TiledBatch) -> Tensor:
-        """[rows, LANES]: each node's likeliest path of states."""
+        """[rows, LANES]: each node's likeliest path of states. The batch must be `uncut`."""
         context, _ = self.top_context(batch)
         return kernels.viterbi(*self.top.kernel_inputs(batch, context))
 

@@ -49,6 +49,6 @@ def forward_backward(
 def viterbi(chains: Chains, transition: Tensor, evidence: Evidence) -> Tensor:
     """[rows, LANES] int8: each chain's likeliest path, held while it is absent and -1 before its first step.
 
-    Chains must be whole: `carried` is not read.
+    Chains must be whole: `carried` and `joins` are not read.
     """
     return _backend(transition.device).viterbi(*_prepared(chains, transition, evidence))

@@ -1,7 +1,7 @@
 """What the CPU and GPU kernels take and return.
 
-Every node is one chain. Chains run side by side in tiles of `LANES`, and a *row* is one step of one
-tile, so all arrays are [rows, width, LANES]. `Tiling` converts to and from (time, node, feature).
+Every node is one chain, or several that are joined end to end. Chains run side by side in tiles of `LANES`, and a *row*
+is one step of one tile, so all arrays are [rows, width, LANES]. `Tiling` converts to and from (time, node, feature).
 """
 
 from typing import NamedTuple
@@ -31,9 +31,12 @@ class Chains(NamedTuple):
     flags: Tensor  # [rows, LANES] uint8
     context: Tensor | None  # [rows, slots, LANES], summing to 1 over slots; None means one slot
     carried: Tensor  # [tiles, states, LANES]: the filtered state before the first row, else zeros
+    # [2, joins] int64: pairs of chains, as tile * LANES + lane, of which the second goes on from the first's last row.
+    # Only on the CPU, and not for Viterbi.
+    joins: Tensor | None = None
 
     def of_tiles(self, tiles: Tensor) -> tuple["Chains", Tensor]:
-        """Some of the tiles, and the rows that they came from."""
+        """Some of the tiles, and the rows that they came from. There must be no joins."""
         lengths = self.offsets.diff()[tiles]
         offsets = torch.nn.functional.pad(lengths.cumsum(0), (1, 0))
         shifts = (self.offsets[tiles] - offsets[:-1]).repeat_interleave(lengths)

@@ -123,7 +123,7 @@ class StateMethods(StackEstimator):
         integer array of shape (T, N)
             The states; -1 before a node's first appearance.
         """
-        batch = self._batch(graphs)
+        batch = self._batch(graphs).uncut()
         paths = batch.tiling.unpack_all(self._up_to(layer).decode(batch)[:, None])
         return to_numpy_like(graphs, (path[..., 0].long() for path in paths))
 

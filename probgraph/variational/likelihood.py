@@ -41,7 +41,8 @@ class Likelihood:
     def __init__(self, data: LayerData) -> None:
         ((self._chains, self._source),) = data.parts()
         self._log_jacobian, self._device, self.n_observed = data.log_jacobian, data.device, data.n_observed
-        self.n_groups = len(self._chains.carried)  # of up to 32 nodes, which the kernels run side by side
+        # Of up to 32 nodes, which the kernels run side by side. Tiles that are joined cannot be parted.
+        self.n_groups = len(self._chains.carried) if self._chains.joins is None else 1
 
     def minibatch(self, n_nodes: int, rng: np.random.Generator) -> Tensor | None:
         """Random groups that hold about `n_nodes` nodes; None if that is all of them."""

@@ -16,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from probgraph import kernels
 from probgraph.kernels.contract import FIRST, LANES, LOOKUP, OBSERVED, PLAIN, PRESENT, QUADRATIC, Chains, Evidence
+from probgraph.kernels.cpu import launch
 from probgraph.kernels.tiling import Tiling
 from tests.conftest import needs_triton
 from tests.oracles.reference import enumerate_paths, for_all_nodes, forward_backward
@@ -63,8 +64,8 @@ def make_case(n_steps, n_nodes, n_states, n_slots, form=QUADRATIC, seed=0, conce
     return Case(rows[:, -1], rows[:, :-1], context, log_emission, present, seen.any(2), form, values, table, features)
 
 
-def kernel_inputs(case, device, dtype, steps=slice(None), carried=None):
-    tiling = Tiling([case.present[steps].shape], torch.device(device))
+def kernel_inputs(case, device, dtype, steps=slice(None), carried=None, cut_at=None):
+    tiling = Tiling([case.present[steps].shape], torch.device(device), cut_at)
 
     def pack(array, fill, dtype=dtype):
         return tiling.pack([torch.tensor(array[steps], device=device)], array.shape[2], fill, dtype)
@@ -77,14 +78,15 @@ def kernel_inputs(case, device, dtype, steps=slice(None), carried=None):
         pack(flags[..., None], 0, torch.uint8)[:, 0],
         pack(case.context, 0) if n_slots > 1 else None,
         torch.zeros(tiling.n_tiles, n_states, LANES, dtype=dtype, device=device) if carried is None else carried,
+        tiling.joins,
     )
     transition = torch.tensor(np.concatenate([case.transition, case.initial[:, None]], 1), device=device)
     values = pack(case.values, 0 if case.form == PLAIN else np.nan)
     return tiling, (chains, transition, Evidence(case.form, values, torch.tensor(case.table, device=device)))
 
 
-def assert_kernel_matches(case, expected, device, dtype=torch.float32, tolerance=1e-4):
-    tiling, inputs = kernel_inputs(case, device, dtype)
+def assert_kernel_matches(case, expected, device, dtype=torch.float32, tolerance=1e-4, cut_at=None):
+    tiling, inputs = kernel_inputs(case, device, dtype, cut_at=cut_at)
     filtering = kernels.forward(*inputs)
     result = kernels.forward_backward(*inputs, keep_smoothed=True)
 
@@ -135,9 +137,34 @@ def test_reference_counts_are_the_gradient_of_the_likelihood():
     assert_allclose(log_transition.grad, expected.transition_counts, atol=1e-12)
 
 
-@given(tiny_cases)
-def test_float64_kernel_equals_enumeration(case):
-    assert_kernel_matches(case, case.solve(enumerate_paths), "cpu", torch.float64, 1e-11)
+@given(tiny_cases, st.sampled_from([None, 1, 2, 3]))
+def test_float64_kernel_equals_enumeration(case, cut_at):
+    assert_kernel_matches(case, case.solve(enumerate_paths), "cpu", torch.float64, 1e-11, cut_at)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-4), (torch.float64, 1e-10)])
+@pytest.mark.parametrize("chain", ["mixing", "sticky", "left to right", "cyclic"])
+def test_joined_segments_equal_one_chain(chain, dtype, tolerance, monkeypatch):
+    case, stay = make_case(1700, 5, 3, 2, PLAIN), np.eye(3)
+    if chain != "mixing":  # evidence so weak that these never forget
+        rows = {"sticky": stay + 1e-5, "left to right": stay + 1e-3 * np.eye(3, k=1), "cyclic": np.roll(stay, 1, 1)}
+        transition = np.tile(rows[chain] / rows[chain].sum(1, keepdims=True) + 1e-20, (2, 1, 1))
+        case = case._replace(transition=transition, values=case.values / 500, log_emission=case.log_emission / 500)
+    sweeps, over_tiles = [], launch._over_tiles
+    monkeypatch.setattr(launch, "_over_tiles", lambda *arguments: sweeps.append(1) or over_tiles(*arguments))
+    assert_kernel_matches(case, case.solve(forward_backward), "cpu", dtype, tolerance, cut_at=200)
+    assert (len(sweeps) == 2 + 3) == (chain == "mixing")  # the first guesses held, when filtering and when smoothing
+
+
+def test_a_state_that_only_later_steps_favour_crosses_a_join():
+    case = make_case(600, 1, 2, 1, PLAIN)
+    log_emission = np.zeros((600, 1, 2))
+    log_emission[:200, 0, 1], log_emission[200:, 0, 0] = -0.15, -0.075  # both states are as likely, by the end
+    always, stay = np.ones((600, 1), bool), np.eye(2)[None] + 1e-20
+    case = case._replace(
+        transition=stay, present=always, observed=always, values=log_emission, log_emission=log_emission
+    )
+    assert_kernel_matches(case, case.solve(forward_backward), "cpu", cut_at=200)
 
 
 @pytest.mark.parametrize("form", [PLAIN, QUADRATIC, LOOKUP])
@@ -205,14 +232,19 @@ def test_cpu_kernel_leaves_subnormal_numbers_switched_on():
     assert sys.float_info.min / 2 > 0
 
 
-@given(st.lists(st.tuples(st.integers(1, 9), st.integers(1, 100)), min_size=1, max_size=6), st.booleans())
-def test_tiling_round_trips(shapes, node_major):
-    tiling = Tiling(shapes, torch.device("cpu"))
+@given(
+    st.lists(st.tuples(st.integers(1, 9), st.integers(1, 100)), min_size=1, max_size=6),
+    st.booleans(),
+    st.sampled_from([None, 1, 4]),
+)
+def test_tiling_round_trips(shapes, node_major, cut_at):
+    tiling = Tiling(shapes, torch.device("cpu"), cut_at)
     arrays = [torch.rand(*shape, 2) + 1 for shape in shapes]
     packed = tiling.pack(arrays, 2, 0, torch.float32)
     assert packed.count_nonzero() == sum(array.numel() for array in arrays)
     for graph, array in enumerate(arrays):
         assert_array_equal(tiling.unpack(packed, graph, node_major=node_major), array)
+        assert_array_equal(packed[:, 0].flatten()[tiling.places(graph)], array[..., 0])
 
 
 def test_one_long_graph_does_not_pad_many_short_ones():

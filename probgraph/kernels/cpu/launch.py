@@ -10,24 +10,26 @@ from probgraph._core.memory import aligned_empty, allocate
 from probgraph._core.typing import Array
 from probgraph.kernels.contract import LANES, QUADRATIC, Chains, Evidence, Expectations, Filtering
 from probgraph.kernels.cpu.compiling import Result, in_parallel, row_bounds
+from probgraph.kernels.cpu.joining import joined
 from probgraph.kernels.cpu.products import padded, pair_sums
-from probgraph.kernels.cpu.sweeps import CHUNK, Problem, Workspace, decode_tiles, filter_tiles, smooth_tiles
+from probgraph.kernels.cpu.sweeps import CHUNK, Ends, Problem, Workspace, decode_tiles, filter_tiles, smooth_tiles
 
 _WORK_PER_STATE = 20  # roughly, the vector operations of a row besides its transitions
 
 
 def _over_tiles(problem: Problem, run: Callable[[int, int], Result]) -> list[Result]:
     """Call `run(first_tile, stop_tile)` on each thread's share of the tiles."""
-    n_rows, n_states = len(problem.flags), problem.carried.shape[1]
-    rows = row_bounds(n_rows, (len(problem.transition) * n_states + _WORK_PER_STATE) * n_states)
-    return in_parallel(problem.offsets.searchsorted(rows).tolist(), run)
+    offsets, n_states = np.concatenate([[0], problem.lengths.cumsum()]), problem.carried.shape[1]
+    rows = row_bounds(int(offsets[-1]), (len(problem.transition) * n_states + _WORK_PER_STATE) * n_states)
+    return in_parallel(offsets.searchsorted(rows).tolist(), run)
 
 
 def _problem(chains: Chains, transition: Tensor, evidence: Evidence) -> Problem:
     """The same memory, as the NumPy arrays that numba takes."""
-    values = evidence.values.numpy()
+    values, offsets = evidence.values.numpy(), chains.offsets.numpy()
     return Problem(
-        chains.offsets.numpy(),
+        offsets[:-1],
+        offsets[1:] - offsets[:-1],
         chains.flags.numpy(),
         np.ones((CHUNK, 1, LANES), values.dtype) if chains.context is None else chains.context.numpy(),
         int(chains.context is not None),
@@ -41,7 +43,7 @@ def _problem(chains: Chains, transition: Tensor, evidence: Evidence) -> Problem:
 
 def _longest(problem: Problem, first_tile: int, stop_tile: int) -> int:
     """The most steps that any of these tiles has."""
-    return int(np.diff(problem.offsets[first_tile : stop_tile + 1]).max())
+    return int(problem.lengths[first_tile:stop_tile].max())
 
 
 def _workspace(problem: Problem, n_steps: int) -> Workspace:
@@ -71,8 +73,14 @@ def forward(chains: Chains, transition: Tensor, evidence: Evidence) -> Filtering
     predicted = allocate(shape, transition.dtype, transition.device)
     log_density = allocate(problem.flags.shape, transition.dtype, transition.device)
     outputs = filtered.numpy(), predicted.numpy(), log_density.numpy()
-    _over_tiles(problem, lambda first, stop: filter_tiles(problem, first, stop, *outputs))
-    return Filtering(filtered, predicted, log_density, filtered[chains.offsets[1:] - 1])
+
+    def sweep(part: Problem, ends: Ends) -> Filtering:
+        _over_tiles(part, lambda first, stop: filter_tiles(part, first, stop, *outputs))
+        carried = torch.from_numpy(ends.filtered_last)
+        torch.index_select(filtered, 0, torch.from_numpy(part.starts + part.lengths - 1), out=carried)
+        return Filtering(filtered, predicted, log_density, carried)
+
+    return joined(problem, chains.joins, sweep, smooths=False)
 
 
 def forward_backward(chains: Chains, transition: Tensor, evidence: Evidence, keep_smoothed: bool) -> Expectations:
@@ -81,13 +89,16 @@ def forward_backward(chains: Chains, transition: Tensor, evidence: Evidence, kee
     n_kept_rows = len(problem.flags) if keep_smoothed else 0
     smoothed = aligned_empty((n_kept_rows, transition.shape[2], LANES), reverse.dtype)
 
-    def run(first: int, stop: int) -> tuple[float, Array, Array]:
-        work = _workspace(problem, _longest(problem, first, stop))
-        counts, statistics = np.zeros(transition.shape), np.zeros(problem.table.shape)
-        log_likelihood = smooth_tiles(problem, first, stop, reverse, work, counts, statistics, smoothed)
-        return log_likelihood, counts * transition.numpy(), statistics
+    def sweep(part: Problem, ends: Ends) -> list[tuple[float, Array, Array]]:
+        def run(first: int, stop: int) -> tuple[float, Array, Array]:
+            work = _workspace(part, _longest(part, first, stop))
+            counts, statistics = np.zeros(transition.shape), np.zeros(part.table.shape)
+            log_likelihood = smooth_tiles(part, first, stop, reverse, ends, work, counts, statistics, smoothed)
+            return log_likelihood, counts * transition.numpy(), statistics
 
-    per_thread = _over_tiles(problem, run)
+        return _over_tiles(part, run)
+
+    per_thread = joined(problem, chains.joins, sweep, smooths=True)
     totals = [np.asarray(sum(parts)) for parts in zip(*per_thread, strict=True)]
     log_likelihood, counts, statistics = map(torch.from_numpy, totals)
     return Expectations(log_likelihood, counts, statistics, torch.from_numpy(smoothed) if keep_smoothed else None)

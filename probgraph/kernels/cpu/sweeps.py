@@ -33,7 +33,8 @@ _CHUNKS_PER_FLUSH = 256  # how long sums stay in the working dtype before they m
 
 
 class Problem(NamedTuple):
-    offsets: Array
+    starts: Array  # each tile's first row
+    lengths: Array
     flags: Array
     context: Array
     context_stride: int
@@ -42,6 +43,14 @@ class Problem(NamedTuple):
     form: int
     values: Array
     table: Array
+
+
+class Ends(NamedTuple):
+    """Distributions [tiles, states, LANES] where the chains of an E-step meet others."""
+
+    smoothed_last: Array  # given: at the last row; zeros where nothing follows, so that it is the filtered one
+    filtered_last: Array  # found
+    smoothed_before: Array  # found: at the step before the first row
 
 
 class Workspace(NamedTuple):
@@ -85,11 +94,11 @@ def _log_emissions(form: int, values: Array, table: Array, row: int, out: Array,
 @inner
 def _filter_tile(problem: Problem, tile: int, filtered: Array, predicted: Array, log_density: Array) -> None:
     """Fill one row of each output per step."""
-    offsets, flags, context, context_stride, carried, transition, form, values, table = problem
+    starts, lengths, flags, context, context_stride, carried, transition, form, values, table = problem
     n_states = carried.shape[1]
     earlier, earlier_row = carried, tile
-    for step in range(offsets[tile + 1] - offsets[tile]):
-        row = offsets[tile] + step
+    for step in range(lengths[tile]):
+        row = starts[tile] + step
         flag = load(flags, (row,))
         mix(transition, context, row * context_stride, earlier, earlier_row, n_states, predicted, step)
         if any_lane(has(flag, FIRST)):
@@ -179,7 +188,7 @@ def filter_tiles(
 ) -> None:
     mode = swap_subnormal_mode(FLUSH_SUBNORMALS)
     for tile in range(first_tile, stop_tile):
-        row = problem.offsets[tile]
+        row = problem.starts[tile]
         _filter_tile(problem, tile, filtered[row:], predicted[row:], log_density[row:])
     swap_subnormal_mode(mode)
 
@@ -190,6 +199,7 @@ def smooth_tiles(
     first_tile: int,
     stop_tile: int,
     reverse: Array,
+    ends: Ends,
     work: Workspace,
     counts: Array,
     statistics: Array,
@@ -204,14 +214,19 @@ def smooth_tiles(
     log_likelihood = full(counts, 0)
     n_chunks = 0
     for tile in range(first_tile, stop_tile):
-        first_row = problem.offsets[tile]
-        length = problem.offsets[tile + 1] - first_row
+        first_row = problem.starts[tile]
+        length = problem.lengths[tile]
         _filter_tile(problem, tile, work.filtered[1:], work.predicted, work.log_density)
         for step in range(length):
             log_likelihood = log_likelihood + load(work.log_density, (step,))
+        given = full(work.message, 0)
         for state in range(n_states):
+            given = given + load(ends.smoothed_last, (tile, state))
+        for state in range(n_states):
+            last = load(work.filtered, (length, state))
+            store(ends.filtered_last, (tile, state), last)
+            store(work.message, (0, state), where(equal(given, 0), last, load(ends.smoothed_last, (tile, state))))
             store(work.filtered, (0, state), load(problem.carried, (tile, state)))
-            store(work.message, (0, state), load(work.filtered, (length, state)))
         for stop in range(length, 0, -CHUNK):
             n_steps = stop if stop < CHUNK else CHUNK
             start = stop - n_steps
@@ -228,6 +243,8 @@ def smooth_tiles(
             if n_chunks % _CHUNKS_PER_FLUSH == 0 or (start == 0 and tile == stop_tile - 1):
                 flush(work.pairs, counts, n_states, n_states)
                 flush(work.moments, statistics, n_states, 3)
+        for state in range(n_states):
+            store(ends.smoothed_before, (tile, state), load(work.message, (0, state)))
     swap_subnormal_mode(mode)
     return sum_lanes(log_likelihood)
 
@@ -235,16 +252,16 @@ def smooth_tiles(
 @entry
 def decode_tiles(problem: Problem, first_tile: int, stop_tile: int, work: Array, origins: Array, paths: Array) -> None:
     """Viterbi, on probabilities scaled to a maximum of 1. The extra state is "not started", as in `transition`."""
-    offsets, flags, context, context_stride, _, transition, form, values, table = problem
+    starts, lengths, flags, context, context_stride, _, transition, form, values, table = problem
     mode = swap_subnormal_mode(FLUSH_SUBNORMALS)
     n_states = table.shape[1]
     best, arriving, emission = 0, 1, 2  # rows of `work`
     for tile in range(first_tile, stop_tile):
-        length = offsets[tile + 1] - offsets[tile]
+        length = lengths[tile]
         for state in range(n_states + 1):
             store(work, (best, state), state == n_states)
         for step in range(length):
-            row = offsets[tile] + step
+            row = starts[tile] + step
             present = has(load(flags, (row,)), PRESENT)
             peak = _log_emissions(form, values, table, row, work, emission)
             largest = full(work, 0)
@@ -275,6 +292,6 @@ def decode_tiles(problem: Problem, first_tile: int, stop_tile: int, work: Array,
             for state in range(n_states + 1):
                 current = state if work[best, state, lane] > work[best, current, lane] else current
             for step in range(length - 1, -1, -1):
-                paths[offsets[tile] + step, lane] = current if current < n_states else -1
+                paths[starts[tile] + step, lane] = current if current < n_states else -1
                 current = int(origins[step, current, lane])
     swap_subnormal_mode(mode)
