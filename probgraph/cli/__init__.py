@@ -4,6 +4,8 @@
 and a command imports `inputs`, `fitting` and `outputs`, which load torch, inside its function.
 """
 
+import atexit
+import gc
 import sys
 from typing import Annotated
 
@@ -15,6 +17,7 @@ from probgraph.cli.messages import in_options
 from probgraph.cli.options import with_groups
 
 _USAGE_ERROR = 2  # an exit status
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 app = typer.Typer(
     help="Embeddings, anomalies, forecasts and comparisons for values on a network that change over time.",
@@ -41,6 +44,10 @@ def _options(
 
 def main() -> None:
     """Run the command in `sys.argv`. What the user can mend ends in one line, without a traceback."""
+    # The libraries make half a million objects that all live to the end. Searching them for garbage while they load,
+    # and again on leaving, took a fifth of a short command.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     try:
         sys.exit(app(prog_name="probgraph", standalone_mode=False) or 0)
     except (ValueError, OSError, MemoryError) as error:
