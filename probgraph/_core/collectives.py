@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from probgraph._core.memory import allocate
+from probgraph._core.tensors import split_like
 
 
 def _together(operation: Callable[..., Any], *arguments: Any) -> None:
@@ -44,8 +45,7 @@ class ProcessGroup:
             return tensors
         flat = torch.cat([tensor.double().flatten() for tensor in tensors])
         _together(dist.all_reduce, flat)
-        parts = flat.split([tensor.numel() for tensor in tensors])
-        return [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
+        return split_like(flat, tensors)
 
     def all_gather(self, rows: Tensor) -> Tensor:
         """Every rank's rows, in order of rank."""

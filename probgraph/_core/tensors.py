@@ -14,11 +14,29 @@ _CPU_BLOCK, _GPU_BLOCK = 1 << 17, 1 << 23  # values
 def to_tensor(array: Array, device: torch.device) -> Tensor:
     """Shares memory where torch can, so never write to the result."""
     shareable = array.flags.writeable and min(array.strides, default=0) >= 0
-    return torch.from_numpy(array if shareable else np.array(array, order="C")).to(device)
+    return moved(torch.from_numpy(array if shareable else np.array(array, order="C")), device)
+
+
+def moved(tensor: Tensor, device: torch.device | str) -> Tensor:
+    """`tensor.to(device)`, without waiting for a GPU's queue on the way there."""
+    return tensor.to(device, non_blocking=tensor.is_cpu)
 
 
 def to_device(tensors: Tensors, device: torch.device | str) -> Tensors:
-    return {name: value.to(device) for name, value in tensors.items()}
+    return {name: moved(value, device) for name, value in tensors.items()}
+
+
+def to_host(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    """Tensors of one dtype and device, on the CPU after one wait."""
+    if tensors[0].is_cpu:
+        return tensors
+    return split_like(torch.cat([tensor.flatten() for tensor in tensors]).cpu(), tensors)
+
+
+def split_like(flat: Tensor, tensors: Sequence[Tensor]) -> list[Tensor]:
+    """`flat` in the shapes of the `tensors` that were joined to make it."""
+    parts = flat.split([tensor.numel() for tensor in tensors])
+    return [part.view(tensor.shape) for part, tensor in zip(parts, tensors, strict=True)]
 
 
 def take_prefixed(prefix: str, tensors: Tensors) -> Tensors:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from probgraph import kernels
 from probgraph._core.collectives import ProcessGroup
+from probgraph._core.tensors import to_host
 from probgraph.emissions.base import Emission
 from probgraph.inference.batch import TiledBatch
 from probgraph.inference.evidence import EvidenceSource
@@ -73,20 +74,20 @@ class LayerData:
             expected = kernels.forward_backward(chains, layer.transition, evidence, keep_smoothed=source.needs_smoothed)
             terms = [expected.log_likelihood, expected.counts, source.statistics(layer.emission, expected)]
             sums = [total + term for total, term in zip(sums, terms, strict=True)] if sums else terms
-        return self.ranks.all_reduce(sums)
+        # The M-step is a few dozen tiny operations, which the CPU does sooner than a GPU can launch them.
+        return self.ranks.all_reduce(to_host(sums))
 
 
 def fit_layer(start: Fitted, data: LayerData, schedule: Schedule, watch: Callable[[Fitted], None]) -> Fitted:
     """EM, going on from `start`'s history. `watch` sees the fit after each iteration but the last."""
     max_iter, tol, pseudocount = schedule
-    layer, family, history = start.layer.to(data.device), data.family, list(start.history)
+    layer, family, history = start.layer, data.family, list(start.history)
     while True:
         log_likelihood, counts, statistics = data.expectations(layer)
         emission = layer.emission if history else family.anchored(layer.emission, statistics)
         log_prior = pseudocount * layer.transition.log().sum() + family.log_prior(emission)
         counts, emission = counts + pseudocount, family.update(emission, statistics)
         layer = Layer(layer.depth, counts / counts.sum(2, keepdim=True), emission)
-        # The one number that leaves the device, read last so that the whole iteration is already queued.
         history.append((float(log_likelihood + log_prior) + data.log_jacobian) / data.n_observed)
         if not math.isfinite(history[-1]):
             raise ValueError(
@@ -95,5 +96,5 @@ def fit_layer(start: Fitted, data: LayerData, schedule: Schedule, watch: Callabl
             )
         converged = tol > 0 and len(history) > 1 and history[-1] - history[-2] < tol
         if converged or len(history) == max_iter:
-            return Fitted(layer.to("cpu"), history, "converged" if converged else "max_iter")
+            return Fitted(layer, history, "converged" if converged else "max_iter")
         watch(Fitted(layer, history, ""))

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from probgraph._core.memory import allocate
-from probgraph._core.tensors import block_rows, is_observed, stacked_rows
+from probgraph._core.tensors import block_rows, is_observed, stacked_rows, to_device
 from probgraph._core.typing import Tensors
 from probgraph._core.validation import check_choice
 from probgraph.emissions.autoregressive import as_statistics, moments_of_values
@@ -23,7 +23,7 @@ from probgraph.kernels.tiling import Tiling
 
 
 class EvidenceSource(ABC):
-    """A batch's values, laid out once for all layers and iterations."""
+    """A batch's values, laid out once for all layers and iterations. Parameters may come from the CPU."""
 
     needs_smoothed = False  # whether `statistics` reads each row's smoothed states, not just the kernel's sums
 
@@ -87,7 +87,7 @@ class LookupEvidence(EvidenceSource):
         self.family, self.values = family, tiling.pack(arrays, x.shape[1], torch.nan, dtype)
 
     def table(self, parameters: Tensors, n_states: int) -> Tensor:
-        return log_terms(self.family, parameters, self.rows, {}).sum(2, keepdim=True)
+        return log_terms(self.family, to_device(parameters, self.rows.device), self.rows, {}).sum(2, keepdim=True)
 
     def as_evidence(self, table: Tensor) -> Evidence:
         return Evidence(LOOKUP, self.values, table)
@@ -96,7 +96,9 @@ class LookupEvidence(EvidenceSource):
         return expectations.statistics
 
     def statistics(self, parameters: Tensors, expectations: Expectations) -> Tensor:
-        return self.family.statistics(parameters, self.rows, expectations.statistics[..., 0])
+        return self.family.statistics(
+            to_device(parameters, self.rows.device), self.rows, expectations.statistics[..., 0]
+        )
 
 
 class RegressionEvidence(EvidenceSource):
@@ -217,7 +219,7 @@ class GenericEvidence(EvidenceSource):
         return allocate((self.n_rows, *shape), self.dtype, self.x.device)
 
     def table(self, parameters: Tensors, n_states: int) -> Tensor:
-        by_lane = self._buffer(LANES, n_states).zero_()
+        parameters, by_lane = to_device(parameters, self.x.device), self._buffer(LANES, n_states).zero_()
         if len(self.x):
             blocks = self._blocks(n_states)
             parts = [log_terms(self.family, parameters, x, inputs).sum(2).to(self.dtype) for x, inputs, _ in blocks]
@@ -242,7 +244,7 @@ class GenericEvidence(EvidenceSource):
 
     def statistics(self, parameters: Tensors, expectations: Expectations) -> Tensor:
         assert expectations.smoothed is not None
-        n_states = expectations.smoothed.shape[1]
+        parameters, n_states = to_device(parameters, self.x.device), expectations.smoothed.shape[1]
         weights = self._buffer(LANES, n_states).copy_(expectations.smoothed.mT).view(-1, n_states)
         parts = (
             self.family.statistics(parameters, x, weights.index_select(0, places).double(), **inputs)

@@ -44,9 +44,8 @@ class Layer:
         self, batch: TiledBatch, context: Tensor | None, draw: int = 0
     ) -> tuple[Chains, Tensor, Evidence]:
         """The arguments of every kernel. `draw` says whose carried states to go on from."""
-        layer = self.to(batch.device)
-        evidence = batch.evidence.given(layer.emission, self.n_states)
-        return batch.chains(self.depth, self.n_states, context, draw), layer.transition, evidence
+        evidence = batch.evidence.given(self.emission, self.n_states)
+        return batch.chains(self.depth, self.n_states, context, draw), self.transition, evidence
 
     def filterings(self, batch: TiledBatch, context: Tensor | None) -> Iterator[Filtering]:
         """One forward pass per posterior draw."""

@@ -153,7 +153,7 @@ class Stack:
             context_ahead = self.context.ahead(below)
         filterings = list(self.top.filterings(batch, context))
         predicted = [
-            _one_step_on(filtering.filtered, context_ahead, draw.transition.to(batch.device))
+            _one_step_on(filtering.filtered, context_ahead, draw.transition)
             for draw, filtering in zip(self.top.posterior_draws, filterings, strict=True)
         ]
         carry = LayerOutput(batch, self.top.depth, filterings).added_to(carry)

@@ -10,6 +10,7 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
+from probgraph._core.tensors import moved
 from probgraph.kernels.contract import LOOKUP, PLAIN, QUADRATIC, Chains, Evidence, Expectations, Filtering
 
 
@@ -19,7 +20,7 @@ def _backend(device: torch.device) -> ModuleType:
 
 
 def _prepared(chains: Chains, transition: Tensor, evidence: Evidence) -> tuple[Chains, Tensor, Evidence]:
-    """Parameters in the values' dtype. Their shapes are checked here, because the kernels check no bounds."""
+    """Parameters in the values' dtype and on their device. Shapes are checked here: the kernels check no bounds."""
     n_states, width = chains.carried.shape[1], evidence.values.shape[1]
     n_slots = 1 if chains.context is None else chains.context.shape[1]
     table_shapes = {PLAIN: (0, width, 1), QUADRATIC: (width, n_states, 3), LOOKUP: (len(evidence.table), n_states, 1)}
@@ -30,20 +31,21 @@ def _prepared(chains: Chains, transition: Tensor, evidence: Evidence) -> tuple[C
             f"Transitions {list(transition.shape)} and emissions {list(evidence.table.shape)} do not fit "
             f"{n_states} states, {n_slots} context slots and {width} values per step."
         )
-    dtype = evidence.values.dtype
-    return (chains, transition.to(dtype).contiguous(), evidence._replace(table=evidence.table.to(dtype).contiguous()))
+    dtype, device = evidence.values.dtype, evidence.values.device
+    transition, table = (moved(tensor.to(dtype).contiguous(), device) for tensor in (transition, evidence.table))
+    return chains, transition, evidence._replace(table=table)
 
 
 def forward(chains: Chains, transition: Tensor, evidence: Evidence) -> Filtering:
     """Filter every chain."""
-    return _backend(transition.device).forward(*_prepared(chains, transition, evidence))
+    return _backend(chains.flags.device).forward(*_prepared(chains, transition, evidence))
 
 
 def forward_backward(
     chains: Chains, transition: Tensor, evidence: Evidence, *, keep_smoothed: bool = False
 ) -> Expectations:
     """Smooth every chain, and sum what an M-step needs."""
-    return _backend(transition.device).forward_backward(*_prepared(chains, transition, evidence), keep_smoothed)
+    return _backend(chains.flags.device).forward_backward(*_prepared(chains, transition, evidence), keep_smoothed)
 
 
 def viterbi(chains: Chains, transition: Tensor, evidence: Evidence) -> Tensor:
@@ -51,4 +53,4 @@ def viterbi(chains: Chains, transition: Tensor, evidence: Evidence) -> Tensor:
 
     Chains must be whole: `carried` and `joins` are not read.
     """
-    return _backend(transition.device).viterbi(*_prepared(chains, transition, evidence))
+    return _backend(chains.flags.device).viterbi(*_prepared(chains, transition, evidence))

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from probgraph._core.memory import allocate
+from probgraph._core.tensors import to_tensor
 from probgraph.kernels.contract import LANES
 
 _LEAST_STEPS_TO_CUT, _SHORTEST_SEGMENT = 2048, 512  # on less, joining costs more than it saves
@@ -58,7 +59,7 @@ class Tiling:
         tile_steps = np.repeat((stops - starts)[order], nodes[order])[::LANES]
         offsets = np.concatenate([[0], np.cumsum(tile_steps)])
         self._offsets: list[int] = offsets.tolist()
-        self.offsets = torch.tensor(offsets, dtype=torch.int64, device=device)
+        self.offsets = to_tensor(offsets, device)
         self.n_tiles = len(tile_steps)
         self.n_rows = self._offsets[-1]
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from probgraph._core.collectives import ALONE, ProcessGroup
 from probgraph._core.memory import allocate
-from probgraph._core.tensors import is_observed
+from probgraph._core.tensors import is_observed, moved
 from probgraph.data.labels import storable
 
 _FEWEST_VALUES = 5  # that a node needs for a scale of its own
@@ -51,9 +51,9 @@ class Scaling:
     def of(self, nodes: pd.Index, device: torch.device) -> tuple[Tensor, Tensor]:
         """The centre and spread of these nodes, [N, F], or [1, F] if all share them."""
         if self.nodes.empty:
-            return self.centre.to(device), self.spread.to(device)
+            return moved(self.centre, device), moved(self.spread, device)
         rows = torch.tensor(self.nodes.get_indexer(storable(nodes)))  # -1, for an unseen node, is the pooled row
-        return self.centre[rows].to(device), self.spread[rows].to(device)
+        return moved(self.centre[rows], device), moved(self.spread[rows], device)
 
 
 def _node_moments(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -123,9 +123,9 @@ class VariationalHMM4G(HMM4G, VariationalSettings):
     def _refine(self, fitted: Fitted, data: LayerData, rng: np.random.Generator, report: Report) -> Fitted:
         layer, ascent = fitted.layer, Ascent(self.n_steps, self.batch_size, self.learning_rate)
         beliefs = Beliefs(self.concentration, self.coupling, self.prior_variance, self.prior_strength)
-        _, counts, statistics = data.expectations(layer.to(data.device))
+        _, counts, statistics = data.expectations(layer)
         prior = prior_class(data.family)(data.family, beliefs, layer.n_states, {})
-        guide = LayerGuide(transition_posterior(beliefs, counts.cpu()) | prior.learn(layer.emission, statistics.cpu()))
+        guide = LayerGuide(transition_posterior(beliefs, counts) | prior.learn(layer.emission, statistics))
         with isolated(seeded_generator(0)):
             if (names := prior.emission(next(_each(guide.sample(1), 1))).keys()) != layer.emission.keys():
                 raise ValueError(

@@ -20,6 +20,7 @@ from probgraph.kernels import placement
 from probgraph.kernels.cpu import launch as cpu
 
 CARD = torch.device("cuda", 0)
+LARGEST_QUEUED_COPY = 65_536  # bytes that CUDA takes from ordinary memory without waiting
 MAY_MIX = {"copy_", "view_as", "expand_as", "reshape_as", "backward", "grad", "_has_compatible_shallow_copy_type"}
 NO_SCALARS = {"cat", "stack"}  # other calls take a CPU tensor with no axes as a number
 # Their results have a size, or are a number, that the host must wait for.
@@ -112,7 +113,8 @@ class SimulatedGPU(TorchFunctionMode):
         result = tensor.to(dtype or tensor.dtype, copy=copy or on_card != was_on_card)
         if result is not tensor and (on_card or was_on_card) and tensor.numel():
             self.launches["copy"] += 1
-            self.waits["copy"] += on_card != was_on_card and not non_blocking
+            is_queued = on_card and non_blocking and result.nbytes <= LARGEST_QUEUED_COPY
+            self.waits["copy"] += on_card != was_on_card and not is_queued
         return put_on_card(result) if on_card else result
 
     def _check_mixing(self, name, args, tensors):
