@@ -19,6 +19,7 @@ from probgraph.emissions.base import Emission, log_terms
 from probgraph.emissions.distinct import distinct_rows
 from probgraph.emissions.tracked import Counts, Tracked
 from probgraph.kernels.contract import LANES, LOOKUP, PLAIN, QUADRATIC, Evidence, Expectations
+from probgraph.kernels.gpu import regression as gpu_regression
 from probgraph.kernels.tiling import Tiling
 
 
@@ -102,7 +103,7 @@ class LookupEvidence(EvidenceSource):
 
 
 class RegressionEvidence(EvidenceSource):
-    """An autoregression on the CPU, where it has kernels of its own. `kernels.cpu.regression` describes the arrays."""
+    """An autoregression, which has kernels of its own. `kernels.cpu.regression` describes the arrays."""
 
     needs_smoothed = True
 
@@ -131,15 +132,19 @@ class RegressionEvidence(EvidenceSource):
         return table
 
     def as_evidence(self, table: Tensor) -> Evidence:
+        if self.columns.is_cuda:
+            return _plain(gpu_regression.log_densities(self.columns, table, self.values))
         from probgraph.kernels.cpu import regression
 
         return _plain(regression.log_densities(self.columns, self.widths, table, self.values))
 
     def _moments(self, table: Tensor, expectations: Expectations) -> tuple[Tensor, Tensor]:
         """[C, F]: the mass; and [C, F, K, K]: the expected products of the columns."""
+        assert expectations.smoothed is not None
+        if self.columns.is_cuda:
+            return gpu_regression.moments(self.columns, expectations.smoothed)
         from probgraph.kernels.cpu import regression
 
-        assert expectations.smoothed is not None
         mass, around_mean = regression.moments(self.columns, self.widths, table, expectations.smoothed)
         weights = table.transpose(0, 1)[..., :-1]
         deviation = -math.sqrt(0.5) / weights[..., -1]
@@ -270,7 +275,7 @@ def evidence_source(
     has_inputs = bool(inputs[0])
     if form == "quadratic" and not has_inputs:
         return GaussianEvidence(family, xs, tiling, dtype)
-    if form in regressions and has_inputs and tiling.device.type == "cpu":
+    if form in regressions and has_inputs and (form != "rounded" or tiling.device.type == "cpu"):
         return regressions[form](family, xs, inputs, tiling, dtype)
     if family.discrete and not has_inputs:
         return LookupEvidence(family, xs, tiling, dtype)

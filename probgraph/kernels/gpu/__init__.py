@@ -1,1 +1,1 @@
-"""The kernel contract in Triton."""
+"""The kernel contract in Triton, and regressions in torch."""
