@@ -15,7 +15,7 @@ from probgraph.data.labels import storable
 _LARGE = 1 << 24  # values, past which no array of the graph's size is made just to check it
 
 # The fields that run along (time, node), each with what it holds for a node that is not there. Slicing, selecting
-# and joining all read this table, so a new field needs only a line here and in `TemporalGraph`.
+# and joining all read this table, so a new field needs only a line here, in `CheckedFields` and in `TemporalGraph`.
 PER_NODE_STEP = {"x": np.nan, "y": np.nan, "present": False, "covariates": np.nan}
 
 

@@ -10,40 +10,14 @@ from numpy.typing import ArrayLike
 
 from probgraph._core.collectives import ALONE
 from probgraph._core.typing import Array
-from probgraph._core.validation import check_choice, check_integer
-from probgraph.data.edges import Edges, check_edges
-from probgraph.data.fields import (
-    PER_NODE_STEP,
-    all_present,
-    check_attributes,
-    check_covariates,
-    check_increasing,
-    check_labels,
-    check_values,
-    has_infinity,
-    no_values,
-    order_of,
-)
+from probgraph._core.validation import check_integer
+from probgraph.data.base import FIELDS, CheckedFields
+from probgraph.data.fields import PER_NODE_STEP, check_labels, no_values, order_of
 from probgraph.data.frames import arrays_from_frames
-from probgraph.data.joining import beside_each_other, one_after_another
-
-_FIELDS = (
-    "x",
-    "edges",
-    "weights",
-    "y",
-    "present",
-    "nodes",
-    "times",
-    "features",
-    "attributes",
-    "classes",
-    "covariates",
-    "covariate_names",
-)
+from probgraph.data.joining import concatenated
 
 
-class TemporalGraph:
+class TemporalGraph(CheckedFields):
     """Values on a network, or the network itself, over time. Axes are always (time, node, feature).
 
     `graph[start:stop]`, `select_nodes`, `replace` and `concatenate` make new graphs from old ones.
@@ -82,21 +56,6 @@ class TemporalGraph:
 
     ranks = ALONE  # the processes that hold the nodes, which are several for a `Shard`
 
-    x: Array
-    y: Array | None
-    present: Array
-    flat_edges: Edges
-    nodes: pd.Index
-    times: pd.Index
-    features: pd.Index
-    attributes: pd.DataFrame | None
-    classes: pd.Index | None
-    covariates: Array | None
-    covariate_names: pd.Index
-    # A slice remembers the first time of the graph it was cut from, and how many steps later it begins.
-    origin: pd.Index
-    first_step: int
-
     def __init__(
         self,
         x: ArrayLike | None = None,
@@ -115,55 +74,7 @@ class TemporalGraph:
     ) -> None:
         x = no_values(edges, present, nodes) if x is None else x
         given = x, edges, weights, y, present, nodes, times, features, attributes, classes, covariates, covariate_names
-        self._assign(dict(zip(_FIELDS, given, strict=True)))
-
-    def _assign(self, given: dict[str, Any]) -> None:
-        """Set and check the fields that are given. The others are only checked to still fit."""
-        if "x" in given:
-            self.x = check_values(given["x"], "x")
-        if "y" in given:
-            self.y = None if given["y"] is None else check_values(given["y"], "y")
-        if "present" in given:
-            self.present = all_present(self.x.shape[:2]) if given["present"] is None else np.asarray(given["present"])
-        for name, count in zip(("times", "nodes", "features"), self.x.shape, strict=True):
-            if name in given or len(getattr(self, name)) != count:
-                setattr(self, name, check_labels(given[name] if name in given else getattr(self, name), count, name))
-        if "attributes" in given:
-            self.attributes = check_attributes(given["attributes"], self.nodes)
-        elif "nodes" in given and self.attributes is not None:
-            self.attributes = self.attributes.set_axis(self.nodes)
-        if "classes" in given:
-            names = given["classes"]
-            self.classes = None if names is None else check_labels(names, len(names), "classes")
-        if "covariates" in given or "covariate_names" in given:
-            self._assign_covariates(given)
-        if "times" in given:
-            check_increasing(self.times)
-            self.origin, self.first_step = self.times[:1], 0
-        if "edges" in given:
-            self.flat_edges = check_edges(given["edges"], given.get("weights"), self.n_steps, self.n_nodes)
-        for name, array in (("y", self.y), ("present", self.present[..., None]), ("covariates", self.covariates)):
-            if array is not None and array.shape[:-1] != self.x.shape[:2]:
-                raise ValueError(
-                    f"x has {self.n_steps} steps and {self.n_nodes} nodes, but {name} has {list(array.shape[:-1])}."
-                )
-        if self.present.dtype != bool:
-            self.refuse(~np.isin(self.present, (0, 1)), "it must be true or false", "present")
-            self.present = self.present.astype(bool)
-        for name, array in (("x", self.x), ("y", self.y), ("covariates", self.covariates)):
-            if name in given and array is not None and has_infinity(array):
-                self.refuse(np.isinf(array), "values must be finite, or NaN where missing", name)
-
-    def _assign_covariates(self, given: dict[str, Any]) -> None:
-        """Names that are given come first, then those of a table, and then the earlier ones if they still fit."""
-        values, own_names = (vars(self) | given)["covariates"], None
-        if values is not None:
-            values, own_names = check_covariates(values, self.n_steps, self.n_nodes)
-        count, names = 0 if values is None else values.shape[2], given.get("covariate_names")
-        if names is None:
-            is_kept = own_names is None and "covariate_names" not in given and len(self.covariate_names) == count
-            names = self.covariate_names if is_kept else own_names
-        self.covariates, self.covariate_names = values, check_labels(names, count, "covariate_names")
+        self._assign(dict(zip(FIELDS, given, strict=True)))
 
     @classmethod
     def from_frames(
@@ -206,18 +117,6 @@ class TemporalGraph:
             With the labels of the tables.
         """
         return cls(**arrays_from_frames(values, edges, time, node, features, targets, source, target, weight, directed))
-
-    @property
-    def n_steps(self) -> int:
-        return self.x.shape[0]
-
-    @property
-    def n_nodes(self) -> int:
-        return self.x.shape[1]
-
-    @property
-    def n_features(self) -> int:
-        return self.x.shape[2]
 
     @property
     def edges(self) -> Array | list[Array]:
@@ -307,8 +206,8 @@ class TemporalGraph:
         >>> graph.replace(x=np.log(graph.x), nodes=["a", "b"])
         TemporalGraph(steps=5, nodes=2, features=1, edges=1)
         """
-        if unknown := changes.keys() - _FIELDS:
-            raise TypeError(f"A graph has no field {min(unknown)!r}, only {', '.join(_FIELDS)}.")
+        if unknown := changes.keys() - FIELDS:
+            raise TypeError(f"A graph has no field {min(unknown)!r}, only {', '.join(FIELDS)}.")
         if changes.get("x", self.x) is None:
             changes |= {"x": self.x[..., :0], "features": None}
         is_resized = "x" in changes and np.shape(changes["x"])[:2] != self.x.shape[:2]
@@ -390,19 +289,7 @@ class TemporalGraph:
         >>> pg.TemporalGraph.concatenate([graph, graph[3:]], axis="node")
         TemporalGraph(steps=5, nodes=6, features=1, edges=4)
         """
-        check_choice("axis", axis, ("time", "node"))
-        if not graphs or any(graph.ranks for graph in graphs):
-            raise ValueError("concatenate needs at least one graph, and no shards.")
-        if len({graph.y is None for graph in graphs}) > 1:
-            raise ValueError("Either every graph has y, or none has.")
-        if len({None if graph.classes is None else tuple(graph.classes) for graph in graphs}) > 1:
-            raise ValueError("The graphs must have the same classes, in the same order.")
-        if len({len(graph.covariate_names) for graph in graphs}) > 1:
-            raise ValueError("The graphs must have the same covariates.")
-        graphs = [
-            graph.with_features(graphs[0].features).with_covariates(graphs[0].covariate_names) for graph in graphs
-        ]
-        return one_after_another(graphs) if axis == "time" else beside_each_other(graphs)
+        return concatenated(graphs, axis)
 
     def with_features(self, features: pd.Index) -> Self:
         """Put the features in a model's order: by name if both name them, else by position.
@@ -441,16 +328,3 @@ class TemporalGraph:
         kind = "edges" if self.flat_edges.offsets is None else "timed_edges"
         sizes = f"steps={self.n_steps}, nodes={self.n_nodes}, features={self.n_features}"
         return f"TemporalGraph({sizes}, {kind}={self.flat_edges.pairs.shape[1]})"
-
-    def refuse(self, faulty: Any, reason: str, name: str = "x") -> None:
-        """Raise a ValueError naming the first true place in `faulty`, an array or tensor shaped like `name`."""
-        if not faulty.any():
-            return
-        index = np.unravel_index(int((faulty * 1).argmax()), faulty.shape)
-        last = ("covariate", self.covariate_names) if name == "covariates" else ("feature", self.features)
-        axes = [("step", self.times), ("node", self.nodes), ("feature", None) if name == "y" else last]
-        place = ", ".join(
-            f"{axis} {position}" + ("" if labels is None or labels[position] == position else f" ({labels[position]})")
-            for (axis, labels), position in zip(axes, map(int, index), strict=False)
-        )
-        raise ValueError(f"{name} is {getattr(self, name)[index]} at {place}: {reason}.")

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from probgraph._core.typing import Array
+from probgraph._core.validation import check_choice
 from probgraph.data.edges import Edges
 from probgraph.data.fields import PER_NODE_STEP
 
@@ -31,6 +32,20 @@ def _joined_attributes(graphs: Sequence["TemporalGraph"]) -> pd.DataFrame | None
     if all(graph.attributes is None for graph in graphs):
         return None
     return pd.concat(pd.DataFrame(graph.attributes, graph.nodes) for graph in graphs)
+
+
+def concatenated(graphs: Sequence["TemporalGraph"], axis: str) -> "TemporalGraph":
+    check_choice("axis", axis, ("time", "node"))
+    if not graphs or any(graph.ranks for graph in graphs):
+        raise ValueError("concatenate needs at least one graph, and no shards.")
+    if len({graph.y is None for graph in graphs}) > 1:
+        raise ValueError("Either every graph has y, or none has.")
+    if len({None if graph.classes is None else tuple(graph.classes) for graph in graphs}) > 1:
+        raise ValueError("The graphs must have the same classes, in the same order.")
+    if len({len(graph.covariate_names) for graph in graphs}) > 1:
+        raise ValueError("The graphs must have the same covariates.")
+    graphs = [graph.with_features(graphs[0].features).with_covariates(graphs[0].covariate_names) for graph in graphs]
+    return one_after_another(graphs) if axis == "time" else beside_each_other(graphs)
 
 
 def one_after_another(graphs: Sequence["TemporalGraph"]) -> "TemporalGraph":
