@@ -77,7 +77,7 @@ class Data:
     decimal: Annotated[Text, _reading("The decimal mark: . or ,")] = None
     missing: Annotated[Text, _reading("Further marks of a missing value, parted by commas.")] = None
     encoding: Annotated[Text, _reading("Of the text.", default="utf-8")] = None
-    header: Annotated[Count, _reading("The number of DATA's row of column names; 0 if it has none.")] = None
+    header: Annotated[Text, _reading("The number of DATA's row of column names, or none.")] = None
 
     def given(self) -> dict[str, Any]:
         """The arguments of `probgraph.read` that the user set."""

@@ -1,6 +1,7 @@
 """The columns that tell a row's time, and the times in them."""
 
 import re
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,6 +47,12 @@ def _parts(offered: list[str]) -> dict[str, str]:
     return {part: name for part, usual in names.TIME_PARTS.items() for name in names.likeliest(offered, usual)}
 
 
+def _hours(table: Table, unnamed: Sequence[str] = ()) -> list[str]:
+    """The column with times of day, such as 9:30, if there is one."""
+    named = [name for name in table.columns if names.key(name) in ("time", "hour")]
+    return [name for name in [*named, *unnamed] if table.kind(name) == "hours"][:1]
+
+
 def _year_and_parts(table: Table) -> list[str]:
     """A year with its finest division, such as a week, or a month and a day."""
     parts = _parts(table.columns)
@@ -58,13 +65,13 @@ def _year_and_parts(table: Table) -> list[str]:
 
 
 def _with_hour(table: Table, date: str) -> list[str]:
-    """A column of whole dates goes with the time of day: in the next column, or in one so named."""
+    """A column of whole dates goes with the time of day: in one so named, or in the next if it divides the days."""
     if ":" in "".join(table.cells[date]) or names.key(date) in ("time", "timestamp"):
         return [date]
-    named = [name for name in table.columns if names.key(name) in ("time", "hour")]
-    for name in named + table.columns[table.columns.index(date) + 1 :][:1]:
-        if table.kind(name) == "hours":
-            return [date, name]
+    days, beside = table.cells[date], table.columns[table.columns.index(date) + 1 :][:1]
+    beside = [name for name in beside if len(set(zip(days, table.cells[name], strict=True))) > len(set(days))]
+    if hours := _hours(table, beside):
+        return [date, *hours]
     parts = _parts(table.columns)
     if "hour" in parts and all(re.fullmatch(r"[01]?\d|2[0-4]", cell) for cell in table.cells[parts["hour"]]):
         return [date, *(parts[part] for part in ("hour", "minute") if part in parts)]
@@ -82,17 +89,15 @@ def time_columns(table: Table, option: str, given: Names, others: list[str]) -> 
                 f"of order. Give {option}={whole!r}."
             )
         return chosen
-    named, usual = names.likeliest(others, names.TIME[:1]), whole or names.likeliest(others, names.TIME)
-    for name in named:
-        if set(named) <= set(with_hour := _with_hour(table, name)):  # "date" and "time"
-            return with_hour
+    named = [name for name in names.likeliest(others, names.TIME[:1]) if table.kind(name) != "hours"]
     dated = named or [name for name in others[:_FIRST_COLUMNS] if table.kind(name) == "dates"]
-    if not named and any(len(set(table.cells[name])) > 1 for name in usual):  # the day of an export is no clock
-        dated = [name for name in dated if len(set(table.cells[name])) > 1 or names.key(usual[0]) in ("hour", "index")]
+    counted = [name for name in whole or names.likeliest(others, names.TIME[1:2]) if names.key(name) != "hour"]
+    if not named and any(len(set(table.cells[name])) > 1 for name in counted):  # the day of an export is no clock
+        dated = [name for name in dated if len(set(table.cells[name])) > 1]
     if len(dated) == 1:
         return _with_hour(table, dated[0])
     if whole and not named:
-        return whole
+        return list(dict.fromkeys(whole + _hours(table)))
     return columns.only(table, option, names.likeliest(dated or others, names.TIME) or dated)
 
 

@@ -142,6 +142,8 @@ def _periods(texts: pd.Index, hint: str) -> pd.Index:
     unit = _UNITS.get(letter) or named or "month"
     if not letter and (number % 100 == (year + 1) % 100).all() and (len(texts) > 1 or (number[0] > 12 and not named)):
         return on_dates(year)  # a year that runs into the next
+    if not (letter or named) and years.nunique() > 1 and set(numbers) == set("1234"):
+        raise ValueError(f"{texts[0]!r} could be a month or a quarter. Give time_format='%Y-%m' or 'quarter'.")
     if unit == "week" and named in ("isoweek", "epiweek"):
         unit = named
     elif unit == "week" and letter == "W" and not on_periods(year, number, "isoweek").hasnans:
@@ -189,8 +191,8 @@ def _wall_clock(texts: pd.Index, style: Style) -> pd.Index:
     if _mostly(texts, pattern := r"^\d\d?[ /-]?[A-Za-z]{3,}[ /-]?\d\d(?: |$)"):
         dated = pd.Index(texts.where(texts.str.contains(pattern), ""))
         return _with_short_years(pd.DatetimeIndex(pd.to_datetime(dated, format="mixed", errors="coerce")))
-    # Without a whole year, the parser would make one up.
-    whole = pd.Index(texts.where(texts.str.contains(r"\d{4}\D|\D\d{4}"), ""))
+    # Without a whole year, the parser would make one up. And an offset from UTC is unlike the others here.
+    whole = pd.Index(texts.where(texts.str.contains(r"\d{4}\D|\D\d{4}") & (texts.str.count(_OFFSET) == 0), ""))
     is_iso = _mostly(texts, r"^\d{4}[-/]\d\d[-/]\d\d(?:[T ][\d:.]+)?$")
     return pd.to_datetime(whole, format="ISO8601" if is_iso else "mixed", errors="coerce")
 

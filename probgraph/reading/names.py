@@ -36,7 +36,7 @@ _PLACES = (
 )
 NODE = ("node", _with_endings(_PLACES, "", "id", "name", "code") + " uniqueid fips", "id name")
 _ACTORS = "node id user person author account"
-# The two ends are from groups of one rank. The second may also head values, and the third are two kinds of node.
+# The second groups may also head values, and the third are two kinds of node.
 SOURCE = (
     _with_endings("source src from origin sender caller", "", "id", "node", "nodeid", "name"),
     "who follower start u i name1 " + _with_endings(_ACTORS, "1", "a", "1id"),

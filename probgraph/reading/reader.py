@@ -1,6 +1,7 @@
 """`read`."""
 
 import datetime
+import re
 import warnings
 import zoneinfo
 from collections.abc import Iterable, Sequence
@@ -63,7 +64,7 @@ def read(
     decimal: str | None = ...,
     missing: str | float | Sequence[str | float] | None = ...,
     encoding: str = ...,
-    header: int | None = ...,
+    header: int | str | None = ...,
 ) -> TemporalGraph: ...
 
 
@@ -94,7 +95,7 @@ def read(  # type: ignore[misc]  # the first overload takes the same options, un
     decimal: str | None = None,
     missing: str | float | Sequence[str | float] | None = None,
     encoding: str = "utf-8",
-    header: int | None = None,
+    header: int | str | None = None,
 ) -> TemporalGraph | list[TemporalGraph]:
     """Read a graph from files or DataFrames: values on a network, a list of events, or both.
 
@@ -150,8 +151,8 @@ def read(  # type: ignore[misc]  # the first overload takes the same options, un
         Further marks of a missing value, such as ":" or -999.
     encoding : str, default "utf-8"
         That of the text.
-    header : int, optional
-        The number of the row that names the columns of `values`, or else of `edges`; 0 if there is none.
+    header : int or "none", optional
+        The number, from 1, of the row that names the columns of `values`, or else of `edges`.
 
     Returns
     -------
@@ -177,22 +178,28 @@ def read(  # type: ignore[misc]  # the first overload takes the same options, un
     options = {name: given for name, given in locals().items() if name not in ("values", "edges", "nodes")}
     check_choice("aggregate", aggregate, (None, *AGGREGATES))
     check_choice("decimal", decimal, (None, ".", ","))
-    for name in ("max_gap", "header"):
-        if options[name] is not None:
-            check_integer(name, options[name], 0)
+    if max_gap is not None:
+        check_integer("max_gap", max_gap, 0)
     if time_format is not None and "%" not in time_format and time_format not in NAMED_FORMATS:
         raise ValueError(f"time_format= takes codes such as '%d/%m/%Y', or one of {', '.join(NAMED_FORMATS)}.")
     try:
         "".encode(encoding)
     except LookupError:
         raise ValueError(f"There is no encoding {encoding!r}.") from None
-    marks = [parsing.label(mark) for mark in as_list(missing)]
-    options |= {"step": parse_step(step), "timezone": _zone(timezone), "missing": marks}
+    options |= {"step": parse_step(step), "timezone": _zone(timezone), "header": _header_row(header)}
+    options["missing"] = [parsing.label(mark) for mark in as_list(missing)]
     request = Request(**options)
     graph = _read(request, values, edges, nodes)
     for note in request.notes:
         warnings.warn(note, ReadingNote, stacklevel=2)
     return graph if max_gap is None else _split(graph, max_gap)
+
+
+def _header_row(header: int | str | None) -> int | None:
+    """0 if there is none."""
+    if header is not None and not re.fullmatch(r"none|[1-9]\d*", str(header).lower()):
+        raise ValueError(f"header= takes the number of a row, counted from 1, or 'none', not {header!r}.")
+    return None if header is None else int(str(header).lower().replace("none", "0"))
 
 
 def _zone(timezone: str | datetime.tzinfo | None) -> datetime.tzinfo | None:

@@ -41,7 +41,7 @@ class Request:
     decimal: str | None
     missing: list[str]
     encoding: str
-    header: int | None
+    header: int | None  # 0 for none
     notes: list[str] = field(default_factory=list)
 
     def note(self, message: str) -> None:

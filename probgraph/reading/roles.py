@@ -41,13 +41,13 @@ def lacks_header(table: Table, nodes: pd.Index | None = None, expected: Names = 
 def named_ends(table: Table) -> list[str] | None:
     """The two columns of nodes, if the user or the header names them."""
 
-    def first_in(group: str) -> str | None:
-        offered = [name for name in names.likeliest(table.columns, [group]) if table.kind(name) not in _NO_NODES]
-        return min(offered, key=lambda name: group.split().index(names.key(name)), default=None)
+    def first_in(usual: names.Usual) -> str | None:
+        offered = [name for name in table.columns if names.is_among(name, usual) and table.kind(name) not in _NO_NODES]
+        return min(offered, key=lambda name: " ".join(usual).split().index(names.key(name)), default=None)
 
     given = [columns.find(table, end, getattr(table.request, end)) for end in ("source", "target")]
-    for senders, receivers in zip(names.SOURCE, names.TARGET, strict=True):
-        source, target = given[0] or first_in(senders), given[1] or first_in(receivers)
+    for ranks in (slice(2), slice(2, 3)):  # a user goes with an item, and with no sales target
+        source, target = given[0] or first_in(names.SOURCE[ranks]), given[1] or first_in(names.TARGET[ranks])
         if source and target and source != target:
             return [source, target]
     if any(given):

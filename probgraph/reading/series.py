@@ -9,11 +9,11 @@ from probgraph.reading.tables import Table
 
 
 def candidates(table: Table, others: list[str]) -> list[str]:
-    """The columns that may name nodes: those of text, and those with a usual name."""
+    """The columns that may name nodes: those of text or codes, and those with a usual name."""
 
     def may_name(name: str) -> bool:
         is_named = names.is_id(name) or (names.is_among(name, names.NODE) and table.kind(name) != "fractions")
-        return table.kind(name) != "empty" and (is_named or table.kind(name) == "text")
+        return table.kind(name) != "empty" and (is_named or table.kind(name) in ("text", "codes"))
 
     return list(filter(may_name, others))
 
@@ -63,9 +63,9 @@ def find(table: Table, frame: pd.DataFrame, offered: list[str], time_codes: Arra
         for name in set(chosen) & set(numeric):
             note(f"Took the numbers in {name!r} of {table.name} for labels. If they are values, give node='none'.")
         return chosen
-    # With a row for each time, a wide table's nodes may be called "ID" or "City", or "sensor_a_id".
+    # With a row for each time, a wide table's nodes may be called "ID" or "City".
     named = [name for name in offered if names.is_among(name, names.NODE) and name not in numeric]
-    named += [name for name in offered if names.is_id(name) and name not in named and frame[name].nunique() == 1]
+    named = named or [name for name in offered if name.lower().endswith("_id") and frame[name].nunique() == 1]
     if named := named or [name for name in numeric if n_values == 1 and (name == "id" or frame[name].nunique() == 1)]:
         return choose(table, frame, named, time_codes)
     if table.request.step is not None:  # a log of readings has a time for each row, too

@@ -1,5 +1,6 @@
 """A file or a DataFrame as a table whose rows know their place."""
 
+import csv
 import io
 import re
 from collections import Counter
@@ -54,18 +55,21 @@ def kind_of(cells: Iterable[str], missing: Sequence[str] = ()) -> Kind:
 class Table:
     """`cells` holds each column's first cells as text. `load` reads all the rows, once it is known which are labels.
 
-    The first row names the columns, until `without_header` is called. `header` is its number, or 0, if the user says.
+    The first row names the columns, until `without_header` is called. `header` is its number, or 0 for none, if given.
     """
 
     def __init__(self, source: Source, role: str, request: Request, header: int | None = None) -> None:
         self.request, self.has_header, self.is_settled = request, True, header is not None
         self.name = role if isinstance(source, pd.DataFrame) else str(source)
-        self._rows = rows = self._open(source, role, header)
+        try:
+            self._rows = rows = self._open(source, role, header)
+        except csv.Error as error:
+            raise ValueError(f"Cannot read {self.name}: {error}") from None
         self.is_text = isinstance(rows, TextRows)
         if isinstance(rows, TextRows):
             width = max(rows.width, len(rows.head[0]))
             self._head = [[*row, *[""] * width][:width] for row in rows.head[:_SAMPLE_ROWS]]
-            if rows.title:
+            if rows.has_title:
                 request.note(f"Took the rows of {self.name} above row {rows.first_row} for a title or comments.")
         else:
             head = rows.head(min(_SAMPLE_ROWS, 10 + _SAMPLE_CELLS // (1 + rows.shape[1]))).astype(object)
@@ -83,11 +87,11 @@ class Table:
         if path.suffix.lower() in (".parquet", ".pq"):
             return files.read_parquet(path)
         if path.suffix.lower() != ".xlsx":
-            return TextRows(partial(files.open_text, path, self.request.encoding), self.name, role == "edges", header)
+            return TextRows(partial(files.open_text, path, self.request.encoding), self.name, role, header)
         text, sheet, n_sheets = files.sheet_as_csv(path)
         if n_sheets > 1:
             self.request.note(f"Read only {sheet!r} of the {n_sheets} sheets of {self.name}.")
-        return TextRows(partial(io.StringIO, text), self.name, role == "edges", header)
+        return TextRows(partial(io.StringIO, text), self.name, role, header, ",")
 
     def _name_columns(self, header: list[str], body: list[list[str]]) -> None:
         """A column with no name and no cells, as a separator at the end of each row makes, is left out."""

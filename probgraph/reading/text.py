@@ -6,13 +6,12 @@ with many commas, and no title that a spreadsheet has padded with empty cells.
 
 import csv
 import glob
-import io
 import re
 import statistics
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
-from itertools import islice, pairwise
+from itertools import islice, pairwise, takewhile
 from pathlib import Path
 from typing import IO
 
@@ -21,12 +20,13 @@ from probgraph.reading import names, parsing
 SPACES = " "  # as a separator, any run of spaces and tabs
 _BLOCK, _LONGEST_LINE = 1 << 18, 1 << 23  # characters
 _FEWEST_LINES, _MOST_LINES = 10, 200  # that are sniffed, or searched for footnotes
-_TOP_COMMENTS = re.compile(r"(?:(?:[#%]+(?:[ \t].*)?|sep=.)?\n)*")
+_TOP_COMMENT = re.compile(r"[#%]+([ \t].*)?|sep=.|")
 _SPACED_NUMBERS = re.compile(r"(?=.*\d +\d)[\d\s.eE+-]*")  # KONECT has both spaces and tabs in a row
 _DATE_THEN_HOUR = re.compile(r"(?<=\d{4}-\d\d-\d\d) (?=\d\d:\d\d)")
 _LABELLED_NOTE = re.compile(r"[^\W\d][\w ]*:(\s|$)")  # "Source: ..."
 
 Row = list[str]
+Opener = Callable[[], AbstractContextManager[IO[str]]]
 
 
 def _sniff_separator(lines: list[str]) -> str:
@@ -53,18 +53,21 @@ def _has_numbers(row: Row) -> bool:
     return any(map(parsing.is_number, row))
 
 
-def _count_title_rows(rows: list[Row], width: int) -> int:
+def _count_title_rows(rows: list[Row], width: int, holds_values: bool) -> int:
     """A title does not reach the table's last column; or it does, by its commas, but the usual names come below it."""
     last = max((place for row in rows if len(row) == width for place, cell in enumerate(row) if cell), default=0)
-    wide = [
-        (number, row)
+    reaching = {
+        number: row
         for number, (row, below) in enumerate(pairwise([*rows, []]))
         if any(row[last:])
         or (len(row) == width and sum(map(bool, row)) > 2)  # data with no last value
         or (_has_names(row) and _has_numbers(below[1:]))  # a header that is too short, which is reported
-    ]
-    for (number, row), (_, below) in pairwise([*wide, (0, [])]):
-        is_like_data = len(row) == len(below) and (_has_numbers(row) or _has_numbers(below))
+    }
+    timed = [number for number, row in reaching.items() if names.likeliest(row, names.TIME[:1])]
+    if holds_values and timed and not any(cell[:1].isdigit() for cell in rows[timed[0]]):  # as a row of values would
+        return timed[0]
+    for number, (row, below) in zip(reaching, pairwise([*reaching.values(), []]), strict=False):
+        is_like_data = len(row) == len(below) and _has_numbers(row + below)
         if is_like_data or _has_names(row) or not _has_names(below):
             return number
     return 0
@@ -83,51 +86,50 @@ def _count_footnotes(rows: list[Row], width: int) -> int:
 
 
 class TextRows:
-    """`head` holds the table's first rows, and `first_row` the number of the first, unless the user gives that.
+    """`head` holds the table's first rows, and `first_row` the number of the first, which the user may give.
 
-    With `lists_edges`, a whole row after "# " is an edge that was commented out. Otherwise it is data, such as the
-    series "% positive".
+    If the `role` is "edges", a whole row after "# " was commented out. Otherwise it is data, as "% positive" is.
     """
 
-    def __init__(
-        self, opener: Callable[[], AbstractContextManager[IO[str]]], name: str, lists_edges: bool, first_row: int | None
-    ) -> None:
+    def __init__(self, opener: Opener, name: str, role: str, first_row: int | None, separator: str = "") -> None:
         self._open, self.name, self.first_footnote = opener, name, ""
         with opener() as file:
             text = (file.read(_BLOCK) + "".join(islice(file, _FEWEST_LINES))).removeprefix("\ufeff")
         lines = text.split("\n")
-        top = first_row - 1 if first_row else len(lines) - 1 - _TOP_COMMENTS.sub("", text, count=1).count("\n")
         if max(map(len, lines)) > _LONGEST_LINE:
             raise ValueError(f"A row of {name} is over {_LONGEST_LINE:,} characters long.")
+        top = first_row - 1 if first_row else len(list(takewhile(_TOP_COMMENT.fullmatch, lines)))
         if not (sample := list(filter(str.strip, lines[top:]))[:_MOST_LINES]):
             raise ValueError(
-                f"{name} is empty" + (f" from row {first_row} on." if first_row else ", or holds only comments.")
+                f"{name} is empty" + (f" from row {first_row} on." if first_row else ", but for comments.")
             )
-        try:
-            self.separator = _sniff_separator(sample) if isinstance(file, io.TextIOWrapper) else ","
-            # A hashtag may begin a row of data, so a mark alone makes no comment.
-            kinds = [r"[#%]*(?: .*)?"] if lists_edges or self.separator == SPACES else []
-            kinds += [] if self.separator == SPACES else [rf"[^{self.separator}\n]*"]
-            self._joins_hours = self.separator == SPACES and bool(_DATE_THEN_HOUR.search(text))
-            self._comment = re.compile(rf"^[#%](?:{'|'.join(kinds)})$", re.MULTILINE)
-            rows = self._split([self._cleaned(line) + "\n" for line in lines[top:]])
-            [comment] = self._split([lines[top - 1].lstrip("#% ") if top and not first_row else ""])
-        except csv.Error as error:
-            raise ValueError(f"Cannot read {name}: {error}") from None
+        self.separator = separator or _sniff_separator(sample)
+        self._joins_hours = self.separator == SPACES and bool(_DATE_THEN_HOUR.search(text))
+        # A hashtag may begin a row of data, so a mark alone makes no comment.
+        kinds = [r"[#%]*(?: .*)?"] if role == "edges" or self.separator == SPACES else []
+        kinds += [] if self.separator == SPACES else [rf"[^{self.separator}\n]*"]
+        self._comment = re.compile(rf"^[#%](?:{'|'.join(kinds)})$", re.MULTILINE)
+
+        rows = self._split([self._cleaned(line) + "\n" for line in lines[top:]])
         self.width = max(statistics.multimode(len(row) for row in rows if any(row[1:])), default=1)
         rows = rows[: len(rows) - _count_footnotes(rows, self.width)]
-        is_header = all(map(names.is_usual, comment)) if self.separator == SPACES else _has_names(comment)
-        if is_header and len(comment) == self.width and not _has_names(next(iter(rows), [])):
-            rows, top = [comment, *rows], top - 1  # as SNAP and numpy write it
         if not first_row:
-            # Words make columns too, when spaces part them.
-            whole = [row if self.separator != SPACES or len(row) == self.width else [] for row in rows]
-            n_titles = _count_title_rows(whole, self.width)
-            rows, top = rows[n_titles:], top + n_titles
-        self.title = "" if first_row else next(filter(None, (line.strip(",;\t| ") for line in lines[:top])), "")
+            top, rows = self._from_header(lines[:top], rows, role)
+        self.has_title = not first_row and any(line.strip(",;\t| ") for line in lines[:top])
         self.head, self.first_row = list(filter(any, rows)), top + 1
         if not self.head:
             raise ValueError(f"{name} is empty.")
+
+    def _from_header(self, comments: list[str], rows: list[Row], role: str) -> tuple[int, list[Row]]:
+        """How many rows lie above the header, and the rest. SNAP and numpy write it as the last comment."""
+        [last] = self._split([comments[-1].lstrip("#% ") if comments else ""])
+        is_header = all(map(names.is_usual, last)) if self.separator == SPACES else _has_names(last)
+        if is_header and len(last) == self.width and rows and not _has_names(rows[0]):
+            return len(comments) - 1, [last, *rows]
+        # Where spaces part the columns, a title's words make some too.
+        whole = [row if self.separator != SPACES or len(row) == self.width else [] for row in rows]
+        n_titles = _count_title_rows(whole, self.width, role == "values")
+        return len(comments) + n_titles, rows[n_titles:]
 
     def _split(self, lines: list[str]) -> list[Row]:
         if self.separator == SPACES:

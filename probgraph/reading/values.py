@@ -16,7 +16,7 @@ from probgraph.reading.steps import steps_of_values
 from probgraph.reading.tables import VALUES, Table, kind_of
 
 AGGREGATES = ("mean", "sum", "last")
-_MOST_COMPARED = 20  # columns, of two rows that clash
+_MOST_COMPARED = 20  # columns of two rows that clash, or labels
 _BEGINS_WITH_YEAR = re.compile(r"(18|19|20)\d\d")
 _IF_EVENTS = " If it is a list of events, name its two columns of nodes with source= and target=."
 
@@ -32,25 +32,28 @@ def _duplicates(table: Table, rows: pd.Index, pair: tuple[int, int], place: str,
     if isinstance(time, pd.Timestamp) and time.tz is None and 1 <= time.hour <= 3 and time.day_name() == "Sunday":
         cure = "If the clocks went back then, give timezone=."
     else:
-        both = table.load(table.columns[:_MOST_COMPARED]).iloc[list(pair)] if rows.is_unique else pd.DataFrame()
+        is_header = rows[pair[0]] == rows[pair[1]]
+        both = pd.DataFrame() if is_header else table.load(table.columns[:_MOST_COMPARED]).iloc[list(pair)]
         differing = [name for name in both if both[name].nunique(dropna=False) > 1]
         cure = f"They differ in {columns.listed(differing)}. " * bool(differing) + (
             "If later rows revise earlier ones, give aggregate='last'; if they add up, aggregate='sum'; if they are of "
-            "different nodes, name all the columns that tell those apart with node=."
+            "different nodes or times, name all the columns that tell those apart with node= or time=."
         )
+        cure += _IF_EVENTS * (len(differing) > 1 and "node" not in place)
     return ValueError(
         f"Rows {rows[pair[0]]} and {rows[pair[1]]} of {table.name} are duplicates: both have {place}. {cure}"
     )
 
 
 class _Grid:
-    """The step and the node of each row. With no `nodes`, every row is of one."""
+    """The step and the node of each row. With no `nodes`, a row holds the values of all `n_nodes`."""
 
-    def __init__(self, table: Table, times: Times, nodes: pd.Categorical | None = None) -> None:
+    def __init__(self, table: Table, times: Times, nodes: pd.Categorical | None, n_nodes: int) -> None:
         self._request, self._times = table.request, times
         numbers = np.zeros(len(times.codes), np.int8) if nodes is None else nodes.codes
         self.times, steps = steps_of_values(times, numbers, table.request)
-        self._shape = len(self.times), 1 if nodes is None else len(nodes.categories)
+        check_density(len(numbers) * (n_nodes if nodes is None else 1), len(self.times), n_nodes)
+        self._shape = len(self.times), 1 if nodes is None else n_nodes
         self._places = (steps * self._shape[1])[times.codes]
         self._places += numbers
         self._is_shared = (pair := first_duplicate(self._places)) is not None
@@ -69,15 +72,15 @@ class _Grid:
 
     def filled(self, values: Array, how: str | None = None) -> Array:
         """[T, N, K] from the rows' `values` [rows, K]."""
-        check_density(values.size, self._shape[0], self._shape[1] * values.shape[1])
+        n_steps, n_nodes = self._shape
         places = self._places
         if self._is_shared:
             order = self._times.codes.argsort(stable=True)
             combined = _combine(values[order], places[order], how or self._request.aggregate or "mean")
             values, places = combined.to_numpy(), combined.index.to_numpy()
-        grid = np.full((self._shape[0] * self._shape[1], values.shape[1]), np.nan)
+        grid = np.full((n_steps * n_nodes, values.shape[1]), np.nan)
         grid[places] = values
-        return grid.reshape(*self._shape, -1)
+        return grid.reshape(n_steps, n_nodes, -1)
 
 
 def _shared_if_alike(values: Array) -> Array:
@@ -118,7 +121,8 @@ def _times_across(table: Table) -> TemporalGraph:
     if request.aggregate is None and (pair := first_duplicate(cells.codes)) is not None:
         raise _duplicates(table, frame.index, pair, f"node {cells[pair[0]]}")
     values = _combine(table.numbers_of(frame, dated), cells.codes, request.aggregate or "last").to_numpy().T
-    grid = _Grid(table, clocks.read_times(table, pd.DataFrame({"header": dated}, [1] * len(dated)), ["header"]))
+    times = clocks.read_times(table, pd.DataFrame({"header": dated}, [1] * len(dated)), ["header"])
+    grid = _Grid(table, times, None, len(cells.categories))
     return TemporalGraph(grid.filled(values)[:, 0], nodes=cells.categories, times=grid.times)
 
 
@@ -128,7 +132,7 @@ def _find_clock(table: Table, taken: list[str]) -> list[str]:
     if clock and table.is_text and not table.is_settled and kind_of(clock[:1]) in ("dates", "whole"):
         raise ValueError(
             f"{table.name} needs a first row that names its columns; it has {clock[0]!r} there. If it has none, give "
-            f"header=0.{_IF_EVENTS}"
+            f"header='none'.{_IF_EVENTS}"
         )
     return clock or ["column 1"] * ("column 1" in others and table.kind("column 1") in VALUES)
 
@@ -150,20 +154,17 @@ def _hold_values(table: Table, frame: pd.DataFrame, numeric: list[str], is_long:
     return list(filter(holds_values, numeric))
 
 
-def _wide_nodes(table: Table, features: list[str]) -> pd.Index:
-    """The labels of those columns, unless they look like something other than nodes."""
-    if table.request.node is None and table.request.features is None:
-        if set(map(periods.month_number, features)) >= set(range(1, 13)):
-            raise ValueError(
-                f"{table.name} has a column for each month. Stack them into a row for each month; or, to take each "
-                "for a node, give node='none'."
-            )
-        ends = [name for name in features if not names.is_among(name, names.WEIGHT)]
-        if len(ends) == 2 and all(table.kind(end) == "whole" for end in ends):  # also who, whom and when
-            table.request.note(f"Took {columns.listed(ends)} of {table.name} for two nodes' values.{_IF_EVENTS}")
-    nodes = pd.Index(parsing.plain_labels(features))
-    labels.note_slips(table, nodes)
-    return nodes
+def _check_nodes(table: Table, nodes: pd.Index, is_wide: bool) -> None:
+    """Unless the user chose them, they must not look like something else."""
+    if table.request.node is not None or (is_wide and table.request.features is not None):
+        return
+    texts = nodes[:_MOST_COMPARED].astype(str).tolist()
+    if set(map(periods.month_number, texts)) >= set(range(1, 13)) or (len(texts) > 2 and kind_of(texts) == "hours"):
+        cure = "Stack those columns into rows, or give node='none'" if is_wide else "Add their column to time= or node="
+        raise ValueError(f"The nodes of {table.name} would be {columns.listed(texts[:3])}, which are times. {cure}.")
+    ends = [name for name in texts if not names.is_among(name, names.WEIGHT)]
+    if is_wide and len(ends) == 2 and all(table.kind(end) == "whole" for end in ends):  # also who, whom and when
+        table.request.note(f"Took {columns.listed(ends)} of {table.name} for two nodes' values.{_IF_EVENTS}")
 
 
 def read_values(table: Table, targets: Names) -> tuple[TemporalGraph, bool]:
@@ -202,13 +203,16 @@ def read_values(table: Table, targets: Names) -> tuple[TemporalGraph, bool]:
         raise ValueError(f"targets= needs a long table, and {table.name} has a column for each node.")
 
     cells = labels.nodes_of(table, frame[node]) if node else None
-    grid = _Grid(table, clocks.with_repeated_hours(times, cells), cells)
+    nodes = pd.Index(parsing.plain_labels(features)) if cells is None else cells.categories
+    _check_nodes(table, nodes, is_wide=cells is None)
+    grid = _Grid(table, clocks.with_repeated_hours(times, cells), cells, len(nodes))
     x = grid.filled(table.numbers_of(frame, features))
     y = grid.filled(table.numbers_of(frame, outcomes)) if outcomes else None
     known = {
         name: _shared_if_alike(grid.filled(table.numbers_of(frame, [name]), "mean")[..., 0]) for name in covariates
     }
-    shared: dict[str, Any] = {"times": grid.times, "covariates": known or None}
+    shared: dict[str, Any] = {"nodes": nodes, "times": grid.times, "covariates": known or None}
     if cells is None:
-        return TemporalGraph(x[:, 0], nodes=_wide_nodes(table, features), **shared), True
-    return TemporalGraph(x, y=y, nodes=cells.categories, features=features, **shared), False
+        labels.note_slips(table, nodes)
+        return TemporalGraph(x[:, 0], **shared), True
+    return TemporalGraph(x, y=y, features=features, **shared), False

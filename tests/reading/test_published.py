@@ -182,7 +182,13 @@ def test_covariates_go_on_past_the_last_value(read):
 
 @pytest.mark.parametrize(
     "title",
-    ["Cases, deaths, and tests\n", "Cases, by a, b, c, and d\n", "Mean, all, 1901 on\nUnit: F\n", "Details,,Values\n"],
+    [
+        "Cases, deaths, and tests\n",
+        "Cases, by a, b, c, and d\n",
+        "Mean, all, 1901 on\nUnit: F\n",
+        "Details,,Values\n",
+        "lat,lon,height\n52.5,13.4,38\n\n",
+    ],
 )
 def test_a_title_with_commas_is_no_header(read, title):
     assert read(title + "date,a,b\n2023-01-01,1.5,2\n2023-01-02,4,5\n").x.ravel().tolist() == [1.5, 2, 4, 5]
@@ -195,9 +201,11 @@ def test_header_settles_what_no_rule_can(read):
         read(text)
     assert read(text, header=3, time="Jahr").x.ravel().tolist() == [5, 6]
     text = "2021-01-20,400,N,55\n2021-01-21,400,N,56\n"
-    with pytest.raises(ValueError, match="header=0"):  # or the first row would be lost
+    with pytest.raises(ValueError, match="header='none'"):  # or the first row would be lost
         read(text, time=1, node=2, features=4)
-    assert read(text, header=0, node=2, features=4).x.ravel().tolist() == [55, 56]
+    assert read(text, header="none", node=2, features=4).x.ravel().tolist() == [55, 56]
+    with pytest.raises(ValueError, match="counted from 1"):  # pandas means the first row by it
+        read(text, header=0)
     assert read("# date,a\n2021-01-20,7\n").nodes.tolist() == ["a"]
 
 
@@ -221,6 +229,11 @@ def test_flags_that_begin_after_the_first_rows_are_no_feature(read):
     assert read("step,site,v,flag\n" + rows).features.tolist() == ["v"]
 
 
+def test_a_time_of_day_joins_its_date_only_if_it_is_the_clock(read):
+    assert read("year,month,day,time,a\n2021,1,2,09:00,1\n2021,1,2,10:00,2\n").times.hour.tolist() == [9, 10]
+    assert read("date,sunrise,a\n2021-01-02,7:50,1\n2021-01-03,7:49,2\n").times.hour.tolist() == [0, 0]
+
+
 def test_exports_from_spreadsheets(read):
     graph = read("Datum;Uhrzeit;a;b\n13.01.2021;23:00;12,5%;3,00 €\n13.01.2021;24:00;7 %;1.204,00 €\n")
     assert (graph.times[1], graph.x.ravel().tolist()) == (pd.Timestamp("2021-01-14"), [12.5, 3, 7, 1204])
@@ -233,8 +246,14 @@ def test_exports_from_spreadsheets(read):
     [
         ("Datum\ta\n13.01.2021\t1.234\n", "decimal=", {"decimal": ","}, (1, 1)),
         ("Tag,501,502\n1,5,6\n2,7,8\n3,1,2\n", "time='Tag' or node='Tag'", {"time": "Tag"}, (3, 2)),
+        ("period,a\n2020-3,1\n2020-4,1\n2021-1,1\n2021-2,1\n", "quarter", {"time_format": "quarter"}, (4, 1)),
         ("Area,Y1961,Y1962\nAsh,1,2\n", "time_format='Y%Y'", {"time_format": "Y%Y"}, (2, 1)),
-        (f"Year,{','.join(calendar.month_abbr[1:])}\n1880{',1' * 12}\n", "each month", {"node": "none"}, (1, 12)),
+        (
+            f"Year,{','.join(calendar.month_abbr[1:])}\n1880{',1' * 12}\n",
+            "which are times.*node='none'",
+            {"node": "none"},
+            (1, 12),
+        ),
         (
             "as_of,date,site,v\n2024-02-01,2024-01-01,a,1\n2024-02-08,2024-01-01,a,2\n",
             "differ in 'as_of'.*revise.*aggregate='last'",
