@@ -11,7 +11,7 @@ from probgraph.neural.snapshots import Snapshots
 
 # A tensor, None, or a tuple of states. None is also the state before the first step.
 State: TypeAlias = Any
-_HIDDEN_SCORE = -1e30  # not quite -inf, so that a window with nothing in it gives numbers
+HIDDEN_SCORE = -1e30  # not quite -inf, so that a window with nothing in it gives numbers
 _ENCODER_BIAS = 0.5
 _LARGEST_PEEPHOLE = 0.1  # at the start
 
@@ -248,20 +248,10 @@ def encoder(width: int, hidden: int, recurrent: bool) -> nn.Module:
     return module
 
 
-def edge_softmax(scores: Tensor, receivers: Tensor, n_nodes: int, n_silent: Tensor | None = None) -> Tensor:
-    """Normalise `scores` [window, M, E] over the window and each receiver's edges, and `n_silent` [N] scores of 0."""
-    empty, index = scores.new_zeros(scores.shape[1], n_nodes), receivers.expand(scores.shape[1:])
-    peaks = empty.scatter_reduce(1, index, scores.detach().amax(0), "amax", include_self=n_silent is not None)
-    # Less each receiver's highest score, so that nothing overflows.
-    masses = (scores - peaks.gather(1, index)).exp_()
-    silence = empty if n_silent is None else n_silent * peaks.neg().exp_()
-    return masses / silence.scatter_add(1, index, masses.sum(0)).gather(1, index)
-
-
 def with_history(data: Snapshots, values: Tensor, window: int, state: State) -> tuple[Tensor, Tensor, State]:
     """`values` [T, N, D] after the window - 1 steps before them; 0 where those count, else -inf; the state."""
     counts = torch.ones_like(values[..., :1]) if data.present is None else data.present[:, : values.shape[1]]
     both = torch.cat([values, counts], 2)
     both = torch.cat([both.new_zeros(window - 1, *both.shape[1:]) if state is None else state, both])
     recent, counted = both[..., :-1], both[..., -1:].detach()
-    return recent, (1 - counted) * _HIDDEN_SCORE, both[len(values) :]
+    return recent, (1 - counted) * HIDDEN_SCORE, both[len(values) :]

@@ -1,17 +1,18 @@
 """The Dynamic Interaction Attention Network."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from probgraph._core.typing import Array
 from probgraph.data.graph import TemporalGraph
+from probgraph.neural.attention import Attention, FusedAttention, Incoming
 from probgraph.neural.base import NeuralModel
-from probgraph.neural.cells import GRU, Network, Output, State, detached, edge_softmax, encoder, scan, with_history
+from probgraph.neural.cells import GRU, Network, Output, State, detached, encoder, scan, with_history
 from probgraph.neural.snapshots import EdgeList, Snapshots, total_by
 
 _NARROWEST_HEAD = 8
@@ -19,14 +20,10 @@ _LAG_GAIN = 3  # a score must move by several units to single out a lag, and an 
 _LEAST_ATTENTION = 1e-300  # so that a node that abstains entirely still has shares that sum to 1
 
 
-class _Window(NamedTuple):
-    """What one step's attention reads. Edges come last, because the other axes are too short to vectorise."""
-
-    receivers: Tensor  # [E]
-    scale: Tensor  # [E, 1]
-    keys: Tensor  # [window, width, E], of the senders
-    values: Tensor  # [window, width, E]
-    mask: Tensor  # [window, 1, E]: added to the scores, to hide absent senders
+def _share_of_a_mass(mass: Tensor, peaks: Tensor, n_silent: Tensor) -> Tensor:
+    """1 over the whole: the neighbours' `mass`, and `n_silent` scores of 0. Both are relative to exp(peak)."""
+    # A node's highest score has a mass of 1, so the clamp only spares a node with no neighbours from dividing by 0.
+    return (mass + (n_silent.log() - peaks).exp()).clamp(min=0.5).reciprocal()
 
 
 class DIANNetwork(Network):
@@ -61,42 +58,22 @@ class DIANNetwork(Network):
         nn.init.ones_(self.mix.bias)  # near 0, the norm magnifies noise and the ReLUs before it soon die
         self.lag_bias = nn.Parameter(torch.zeros(window, heads, 1)) if lag_bias else None  # the oldest step first
 
-    def _chosen(self, edges: EdgeList, n_nodes: int) -> tuple[EdgeList, Tensor]:
-        """The edges to attend over, which in training are a sample at hubs, and the paper's scale for each."""
-        degrees = torch.bincount(edges.receivers, minlength=n_nodes)
+    def _incoming(self, edges: EdgeList, n_nodes: int) -> tuple[Incoming, Tensor]:
+        """The edges to attend over, which in training are a sample at hubs, and the paper's scale for each node."""
+        counts = degrees = torch.bincount(edges.receivers, minlength=n_nodes)
         if self.training and degrees.max() > self.max_neighbours:
-            shuffled = torch.randperm(len(edges.receivers)).to(degrees.device)
-            order = shuffled[edges.receivers[shuffled].argsort(stable=True)]
-            first_edges = degrees.cumsum(0) - degrees
-            # Each edge's place among its receiver's, in random order.
-            ranks = torch.arange(len(order), device=order.device) - first_edges[edges.receivers[order]]
-            edges = edges.select(order[ranks < self.max_neighbours])
-        return edges, degrees[edges.receivers, None].to(edges.weights.dtype).rsqrt()
+            edges = edges.select(torch.randperm(len(edges.receivers)).to(degrees.device))
+            counts = degrees.clamp(max=self.max_neighbours)
+        receivers, order = edges.receivers.sort(stable=True)
+        # Each edge's place among its receiver's.
+        places = torch.arange(len(order), device=order.device) - (degrees.cumsum(0) - degrees)[receivers]
+        kept = places < counts[receivers]
+        incoming = Incoming(edges.senders[order[kept]], receivers[kept], pad(counts.cumsum(0), (1, 0)))
+        return incoming, degrees.clamp(min=1).to(edges.weights.dtype).rsqrt()[:, None, None]
 
-    def _windows(self, data: Snapshots, table: Tensor, mask: Tensor, n_padded: int) -> Iterator[_Window]:
-        """One per step, from the nodes' keys and values in `table`. Its first `n_padded` rows precede any data."""
-        parts = [*table.chunk(2, 2), mask]
-        if data.steps is None:  # gather along the edges once
-            edges, scale = self._chosen(data.edges, data.n_outputs)
-            parts = [part.index_select(1, edges.senders).mT.contiguous() for part in parts]
-        rows = [part.unbind() for part in parts]
-        for step in range(len(data.x)):
-            seen = [torch.stack(row[max(step, n_padded) : step + self.window]) for row in rows]
-            if data.steps is not None:
-                edges, scale = self._chosen(data.edges_at(step), data.n_outputs)
-                seen = [part.index_select(1, edges.senders).mT.contiguous() for part in seen]
-            yield _Window(edges.receivers, scale, *seen)
-
-    def _attend(self, own: Tensor, window: _Window, n_silent: Tensor | None) -> tuple[Tensor, Tensor]:
-        """What nodes encoded as `own` [N, hidden] hear, [N, hidden], and the shares of attention [window, heads, E]."""
-        query = (self.query(own).index_select(0, window.receivers) * window.scale).T.contiguous()
-        scores = (window.keys * query).unflatten(1, (self.heads, -1)).sum(2) + window.mask
-        if self.lag_bias is not None:
-            scores = scores + _LAG_GAIN * self.lag_bias[-len(scores) :]
-        shares = edge_softmax(scores, window.receivers, len(own), n_silent)
-        by_edge = (shares[:, :, None] * window.values.unflatten(1, (self.heads, -1))).sum(0).flatten(0, 1)
-        heard = total_by(window.receivers, by_edge.T, len(own))
-        return self.norm(self.mix(heard).relu_()), shares
+    def _attention(self, table: Tensor, mask: Tensor) -> Attention:
+        bias = table.new_zeros(self.window, self.heads) if self.lag_bias is None else _LAG_GAIN * self.lag_bias[..., 0]
+        return (FusedAttention if table.is_cpu else Attention)(table.unflatten(2, (2, self.heads, -1)), mask, bias)
 
     def forward(self, data: Snapshots, state: State = None, influence: list[Tensor] | None = None) -> Output:
         """`influence` gains, per step, each edge's attention: summed over the window, and averaged over heads."""
@@ -105,9 +82,10 @@ class DIANNetwork(Network):
         # Each neighbour is encoded once, however many nodes listen to it.
         encoded, others_state = self.others(data, data.x, others_state)
         table, mask, history = with_history(data, self.key_and_value(encoded.relu()), self.window, history)
-        windows = self._windows(data, table, mask, 0 if state else self.window - 1)
+        attention = self._attention(table, mask)
+        fixed_edges = self._incoming(data.edges, n_nodes) if data.steps is None else None
         # The silent neighbour has one entry for each step of the window at which the node itself was present.
-        n_silent = mask[:, :n_nodes, 0].exp().unfold(0, self.window, 1).sum(2)
+        n_silent = self.abstain * mask[:, :n_nodes, :, None].exp().unfold(0, self.window, 1).sum(4)
         own_step = self.own.stepper(data) if isinstance(self.own, GRU) else None
 
         def step(index: int, x: Tensor, embedding: Tensor, own: Tensor, prediction: Tensor) -> tuple[Tensor, ...]:
@@ -117,9 +95,16 @@ class DIANNetwork(Network):
             else:
                 own, _ = self.own(data, inputs)
             active = own.relu()
-            around, shares = self._attend(active, next(windows), n_silent[index] if self.abstain else None)
+            edges, scale = fixed_edges or self._incoming(data.edges_at(index), n_nodes)
+            queries = self.query(active).unflatten(1, (self.heads, -1)) * scale
+            sums, peaks = attention(index, queries, edges)
+            values, mass = sums.split([queries.shape[2], 1], 2)
+            unit = _share_of_a_mass(mass, peaks, n_silent[index])
             if influence is not None:
-                influence.append(shares.sum(0).mean(0))
+                listed = data.edges_at(index)
+                by_edge = attention.masses(index, queries, listed)[0].sum(0)
+                influence.append((by_edge * unit[listed.receivers, :, 0]).mean(1))
+            around = self.norm(self.mix((values * unit).flatten(1)).relu_())
             embedding = torch.cat([active, around], 1)
             return embedding, own, self.head(embedding)
 

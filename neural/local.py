@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import elu, leaky_relu
 
 from probgraph.neural.base import NeuralModel
-from probgraph.neural.cells import Network, State, edge_softmax, encoder
+from probgraph.neural.cells import Network, State, encoder
 from probgraph.neural.snapshots import Snapshots, total_by
 
 _LEAKY_SLOPE = 0.2
@@ -52,6 +52,15 @@ class StructuralNetwork(Network):
         return encoded.relu(), (temporal_state, spatial_state, node_state)
 
 
+def _edge_softmax(scores: Tensor, receivers: Tensor, n_nodes: int) -> Tensor:
+    """Normalise `scores` [M, E] over each receiver's edges."""
+    empty, index = scores.new_zeros(len(scores), n_nodes), receivers.expand_as(scores)
+    peaks = empty.scatter_reduce(1, index, scores.detach(), "amax", include_self=False)
+    # Less each receiver's highest score, so that nothing overflows.
+    masses = (scores - peaks.gather(1, index)).exp_()
+    return masses / empty.scatter_add(1, index, masses).gather(1, index)
+
+
 class GATNetwork(Network):
     """Veličković et al.'s attention within each step, over a node and its neighbours, after one shared encoder."""
 
@@ -72,7 +81,7 @@ class GATNetwork(Network):
         weights = self.project.weight.unflatten(0, self.scores.shape[1:])  # [heads, hidden, hidden]
         sending, receiving = (encoded @ part.T for part in torch.einsum("shd,hdi->shi", self.scores, weights))
         scores = leaky_relu(sending.index_select(0, senders) + receiving.index_select(0, receivers), _LEAKY_SLOPE)
-        shares = edge_softmax(scores.flatten(1).T[None], receivers, size)[0].T.reshape(scores.shape)
+        shares = _edge_softmax(scores.flatten(1).T, receivers, size).T.reshape(scores.shape)
         messages = shares[..., None] * encoded.index_select(0, senders)[:, :, None]
         # Projecting after the sum gives the same, and leaves out the nodes that need no result.
         heard = data.by_step(total_by(receivers, messages, size))[:, : data.n_outputs]

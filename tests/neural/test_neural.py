@@ -13,6 +13,8 @@ from sklearn.preprocessing import FunctionTransformer
 import probgraph as pg
 from probgraph import neural
 from probgraph.neural import snapshots, synthetic, training
+from probgraph.neural.attention import Attention, FusedAttention, Incoming
+from probgraph.neural.cells import HIDDEN_SCORE
 from probgraph.neural.snapshots import EdgeList
 from tests.oracles.dense_networks import DENSE, linear
 from tests.oracles.models import adjacency, random_graph, replaced
@@ -270,14 +272,31 @@ def test_dian_singles_out_one_lag():
     assert aware < 0.05 < 0.5 < blind
 
 
+@pytest.mark.parametrize(("window", "n_heads", "width"), [(1, 1, 1), (8, 4, 2), (13, 3, 5)])
+def test_fused_attention_has_the_sums_and_gradients_of_the_plain(window, n_heads, width):
+    draw = partial(torch.randn, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    table, bias, queries = draw(window + 2, 5, 2, n_heads, width), draw(window, n_heads), 9 * draw(3, 4, n_heads, width)
+    mask = torch.where(draw(window + 2, 5, 1) > 1, HIDDEN_SCORE, 0).double()
+    mask[window - 1 :] = 0  # a sender is present at the step itself
+    edges = Incoming(torch.tensor([4, 1, 1, 0, 2]), torch.tensor([0, 0, 0, 2, 3]), torch.tensor([0, 3, 3, 4, 5]))
+    leaves, upstream = [item.requires_grad_() for item in (table, bias, queries)], draw(3, 4, n_heads, width + 1)
+
+    def results(attention):
+        steps = [attention(step, queries[step], edges) for step in range(3)]
+        sums, peaks = map(torch.stack, zip(*steps, strict=True))
+        return sums.detach(), peaks, *torch.autograd.grad(sums, leaves, upstream)
+
+    torch.testing.assert_close(results(FusedAttention(table, mask, bias)), results(Attention(table, mask, bias)))
+
+
 def test_hubs_are_sampled_evenly_in_training_only():
     network = neural.DIAN(max_neighbours=3).build(1, 1)
     edges = EdgeList(torch.arange(12), torch.tensor([0] * 10 + [1] * 2), torch.ones(12), torch.arange(12))
     torch.manual_seed(0)
-    samples = torch.stack([network._chosen(edges, 12)[0].senders for _ in range(300)])
+    samples = torch.stack([network._incoming(edges, 12)[0].senders for _ in range(300)])
     assert samples.shape == (300, 5)
     assert_allclose(samples.flatten().bincount() / 300, [0.3] * 10 + [1] * 2, atol=0.08)
-    assert len(network.eval()._chosen(edges, 12)[0].senders) == 12
+    assert len(network.eval()._incoming(edges, 12)[0].senders) == 12
 
 
 def test_bad_input_and_divergence_are_named():
