@@ -18,6 +18,7 @@ from sklearn.preprocessing import StandardScaler
 
 import probgraph as pg
 from probgraph._core.typing import Array
+from probgraph.evaluation.links import decayed_katz
 
 SEEDS = range(5)
 N_REWIRED = 8  # steps per seed, each in a graph of its own
@@ -30,13 +31,9 @@ def adjacency(graph: pg.TemporalGraph) -> Array:
     return linked & ~np.eye(graph.n_nodes, dtype=bool)
 
 
-def decayed_katz(linked: Array, start: int) -> Iterator[Array]:
-    """P + P^2 / 2 + P^3 / 4, for the normalised sum P of past adjacencies weighted 0.7^age."""
-    for step in range(start, len(linked)):
-        past = np.tensordot(0.7 ** np.arange(step)[::-1], linked[:step], 1)
-        scales = past.sum(1).clip(1e-300) ** -0.5
-        walk = past * scales * scales[:, None]
-        yield (walk + walk @ walk / 2 + walk @ walk @ walk / 4)[np.triu_indices(len(walk), 1)]
+def katz_forecasts(graph: pg.TemporalGraph, start: int) -> Iterator[Array]:
+    for scorer in decayed_katz(graph, start, decay=0.7):
+        yield scorer(np.arange(graph.n_nodes))[np.triu_indices(graph.n_nodes, 1)]
 
 
 def forecasts(model: pg.LinkHMM4G, graph: pg.TemporalGraph, start: int) -> Iterator[Array]:
@@ -71,7 +68,7 @@ def links() -> None:
         graph = load(name)
         start, linked = first_test_step(name, graph), adjacency(graph)
         auc, new, nats, stateless = np.mean([link_figures(graph, start, seed) for seed in SEEDS], 0)
-        katz = "{:.2f} ({:.2f})".format(*link_aucs(decayed_katz(linked, start), linked, start))
+        katz = "{:.2f} ({:.2f})".format(*link_aucs(katz_forecasts(graph, start), linked, start))
         print_row(name, f"{auc:.2f} ({new:.2f})", katz, f"{nats:.3f}", f"{stateless:.3f}")
 
 

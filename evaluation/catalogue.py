@@ -7,6 +7,7 @@ from probgraph._core.validation import check_choice
 from probgraph.evaluation.baselines import BASELINES
 from probgraph.evaluation.methods import Direct, Either, Grid, Method, WithReadout
 from probgraph.evaluation.splits import Task
+from probgraph.evaluation.stacking import Stacked
 from probgraph.models.auto import AutoHMM4G
 from probgraph.models.auto_search import Settings
 from probgraph.models.hmm4g import HMM4G
@@ -61,15 +62,8 @@ def _best(size: str) -> Method:
         return {name: values[:1] for name, values in grid.items()} if size == "quick" else grid
 
     regressions = {"n_states": [8, 4, 16], "lags": [2, 1, 4], "n_layers": [1, 2], "shrinkage": [400]}
-    memory, one_layer = (0.3, 0.6, 0.85, 0.95, 0.99), HMM4G(n_layers=1, max_iter=20)
-    remembering = {"n_states": [10, 16], "memory": [memory], "embedding": ["unigram"]}
-    return Either(
-        {
-            "autoregressive": _Seasonal(HMM4G(), cut(regressions)),
-            "ridge": WithReadout(one_layer, cut({"n_states": [10, 16], "memory": [memory, ()]})),
-            "mlp": WithReadout(one_layer, cut(remembering), {"max_epochs": [12], "weight_decay": [0]}),
-        }
-    )
+    stacks = {"n_states": [10, 16], "read_values": [True, False]}
+    return Either({"autoregressive": _Seasonal(HMM4G(), cut(regressions)), "stacked": Stacked(cut(stacks))})
 
 
 def _catalogue(size: str) -> dict[str, Method]:

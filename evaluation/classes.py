@@ -39,6 +39,7 @@ from probgraph.neural.preprocessor import class_numbers
 
 # Arrays have a row per step if classes change, and else one row in all.
 Classifier = Callable[[TemporalGraph], Array]  # gives probabilities [rows, N, C]
+Embedder = Callable[[TemporalGraph], Array]  # gives [rows, N, D]
 
 LOG_LOSS = Metric("log_loss", "Log-loss", has_std=True)
 ACCURACY = Metric("accuracy", "Accuracy", has_std=True, is_share=True, higher_is_better=True)
@@ -124,26 +125,26 @@ class _Readout(_ClassMethod):
     readouts: list[Settings] = field(default_factory=lambda: _LOGISTIC)
 
     @abstractmethod
-    def embedder(self, settings: Settings, training: TemporalGraph, seed: int) -> Callable[[TemporalGraph], Array]:
-        """What it returns gives [rows, N, D]."""
+    def embedder(self, settings: Settings, training: TemporalGraph, seed: int, device: str | None) -> Embedder:
+        """Fitted to `training`."""
 
     def candidates(self, task: Task) -> list[list[Settings]]:
         return [[own | readout for readout in self.readouts] for own in ParameterGrid(self.grid)]
 
     def errors(self, group: list[Settings], task: Task) -> list[float]:
-        embeddings = self._embedder(group[0], task.training, 0)(without_targets(task.graph))
+        embeddings = self._embedder(group[0], task.training, 0, task.device)(without_targets(task.graph))
         known, checked = self.labelling.known(task, final=False), self.labelling.labels(task.targets(task.checked))
         readouts = (self._readout(settings, embeddings, known, 0) for settings in group)
         return [float(_log_losses(readout(embeddings), checked).mean()) for readout in readouts]
 
     def learn(self, settings: Settings, task: Task, seed: int, *, final: bool) -> Classifier:
-        embed, known = self._embedder(settings, task.graph, seed), self.labelling.known(task, final=final)
+        embed, known = self._embedder(settings, task.graph, seed, task.device), self.labelling.known(task, final=final)
         readout = self._readout(settings, embed(without_targets(task.graph)), known, seed)
         return lambda graph: readout(embed(graph))
 
-    def _embedder(self, settings: Settings, training: TemporalGraph, seed: int) -> Callable[[TemporalGraph], Array]:
+    def _embedder(self, settings: Settings, training: TemporalGraph, seed: int, device: str | None) -> Embedder:
         own = {name: value for name, value in settings.items() if name not in ("readout", "C", "alpha")}
-        return self.embedder(own, without_targets(training), seed)
+        return self.embedder(own, without_targets(training), seed, device)
 
     def _readout(self, settings: Settings, embeddings: Array, labels: Array, seed: int) -> Callable[[Array], Array]:
         cases = np.flatnonzero(~np.isnan(labels))
@@ -170,14 +171,14 @@ class _Readout(_ClassMethod):
 class Spectral(_Readout):
     is_random = False
 
-    def embedder(self, settings: Settings, training: TemporalGraph, seed: int) -> Callable[[TemporalGraph], Array]:
+    def embedder(self, settings: Settings, training: TemporalGraph, seed: int, device: str | None) -> Embedder:
         positions, is_fixed = spectral_positions(training, **settings), self.labelling.is_fixed
         return lambda graph: np.broadcast_to(positions, (1 if is_fixed else len(graph), *positions.shape))
 
 
 class Embedded(_Readout):
-    def embedder(self, settings: Settings, training: TemporalGraph, seed: int) -> Callable[[TemporalGraph], Array]:
-        model = configured(self.estimator, settings, seed).fit(training)
+    def embedder(self, settings: Settings, training: TemporalGraph, seed: int, device: str | None) -> Embedder:
+        model = configured(self.estimator, settings, seed, device).fit(training)
         if self.labelling.is_fixed and isinstance(model, HMM4G | LinkHMM4G):  # they pool without holding every step
             return lambda graph: model.transform(graph, pool="mean")[None]
         return lambda graph: self.labelling.pooled(model.transform(graph), graph)
@@ -188,7 +189,7 @@ class CategoricalNetwork(_ClassMethod):
 
     def learn(self, settings: Settings, task: Task, seed: int, *, final: bool) -> Classifier:
         prepare = (lambda graph: graph) if task.graph.n_features else EdgeFeatures(task.training).added_to
-        model = configured(self.estimator, settings | {"head": "categorical"}, seed)
+        model = configured(self.estimator, settings | {"head": "categorical"}, seed, task.device)
         model.fit(prepare(task.graph), task.validation)
         return lambda graph: self.labelling.pooled(model.predict(prepare(graph)), graph)
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from probgraph._core.typing import Array, StrPath
 from probgraph._core.validation import check_choice, check_integer
@@ -22,6 +23,7 @@ from probgraph.evaluation.search import JobRunner, Outcome, Record, search
 from probgraph.evaluation.splits import GraphSplit, Split, Task, TimeSplit, graph_split
 from probgraph.evaluation.values import Values
 from probgraph.evaluation.verdicts import verdicts
+from probgraph.kernels.placement import choose_device
 from probgraph.models.auto_search import Settings
 
 TASKS = ("values", "classes", "links")
@@ -39,6 +41,7 @@ def compare(
     grid: str = "small",
     store: StrPath | None = None,
     n_jobs: int | None = None,
+    device: str | None = None,
     verbose: bool | None = None,
 ) -> Comparison:
     """Choose each model's settings on validation rows, then score it on the test rows, beside simple baselines.
@@ -63,6 +66,8 @@ def compare(
         A folder that keeps each finished job, so that an interrupted comparison resumes.
     n_jobs : int, optional
         How many jobs run at once, as in joblib.
+    device : str, optional
+        "auto", "cpu", "cuda" or "cuda:N", for every model that has such a setting. By default, each keeps its own.
     verbose : bool, optional
         Whether to show a progress bar. By default, on a terminal.
 
@@ -79,6 +84,8 @@ def compare(
     """
     check_integer("n_seeds", n_seeds, 1)
     check_choice("grid", grid, SIZES)
+    if device is not None:
+        choose_device(device, torch.float32)  # one refusal now, in place of a failure in every trial
     if not isinstance(graph, TemporalGraph):
         graphs = as_graph_list(graph)
         if len(graphs) < _FEWEST_GRAPHS or split is not None:
@@ -91,7 +98,8 @@ def compare(
     splits = list(split) if isinstance(split, Sequence) else [split] if split else question.default_splits(graph, grid)
     if len({isinstance(item, TimeSplit) for item in splits}) != 1:
         raise ValueError("Give at least one split. Several must all hold out steps, or all hold out nodes.")
-    parts = [question.cut(graph, item) for item in splits]
+    cuts = (question.cut(graph, item) for item in splits)
+    parts = [(seen._replace(device=device), test) for seen, test in cuts]
     methods, runner = _methods(question, models, grid, parts[0][0]), JobRunner(store, n_jobs, verbose)
     folds = [search(question, methods, *part, n_seeds, runner) for part in parts]
     outcomes = {name: [fold[name] for fold in folds] for name in methods}

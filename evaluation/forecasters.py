@@ -127,7 +127,9 @@ class BoostedQuantiles(_HorizonMethod):
         regressors, latest = rows(training, known, np.unravel_index(chosen, truth.shape))
         trees = HistGradientBoostingRegressor(loss="quantile", max_iter=200, learning_rate=0.07, early_stopping=False)
         changes = truth.ravel()[chosen] - latest
-        models = [configured(trees, settings | {"quantile": q}, seed).fit(regressors, changes) for q in _BOOSTED_LEVELS]
+        models = [
+            configured(trees, settings | {"quantile": q}, seed, None).fit(regressors, changes) for q in _BOOSTED_LEVELS
+        ]
 
         def forecast(graph: TemporalGraph, origins: Array) -> Array:
             shape = len(origins), len(horizons), *sizes.shape
@@ -170,7 +172,7 @@ class Forecasting(_HorizonMethod):
     """An estimator's own `forecast`, which is given only the steps before the origin."""
 
     def learn(self, settings: Settings, task: Task, seed: int, *, final: bool) -> Forecaster:
-        model = configured(self.estimator, settings, seed).fit(task.graph if final else task.training)
+        model = configured(self.estimator, settings, seed, task.device).fit(task.graph if final else task.training)
         furthest, rows = self.horizons[-1], np.array(self.horizons) - 1
 
         def from_origin(graph: TemporalGraph, origin: int) -> Array:
@@ -190,7 +192,7 @@ class GaussianNetwork(_HorizonMethod):
         targets = [task.graph.targets(horizon) for horizon in self.horizons]
         for horizon, own in zip(self.horizons, targets, strict=True):
             own[task.validation - horizon : task.validation] = np.nan  # training rows whose targets validate
-        model = configured(self.estimator, settings | {"head": "gaussian"}, seed)
+        model = configured(self.estimator, settings | {"head": "gaussian"}, seed, task.device)
         model.fit(task.graph.replace(y=np.concatenate(targets, 2)), task.validation)
 
         def forecast(graph: TemporalGraph, origins: Array) -> Array:

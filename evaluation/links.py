@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -136,30 +137,29 @@ class EdgeBank(_LinkMethod):
         return Linker(lambda graph, start: map(scorer, _decayed_sums(graph, start, 1)), gives_probabilities=False)
 
 
-class DecayedKatz(_LinkMethod):
+def decayed_katz(graph: TemporalGraph, start: int, decay: float) -> Iterator[Scorer]:
     """P + P^2 / 2 + P^3 / 4, for the normalised, decayed sum P of the past adjacencies, taken both ways."""
 
+    def scores(walk: csr_array, senders: Array) -> Array:
+        first = walk[senders].toarray()
+        second = first @ walk
+        return first + second / 2 + second @ walk / 4
+
+    return (partial(scores, normalised(past + past.T)) for past in _decayed_sums(graph, start, decay))
+
+
+class DecayedKatz(_LinkMethod):
     is_random = False
 
     def learn(self, settings: Settings, task: Task, seed: int, *, final: bool) -> Linker:
-        def scorer(past: csr_array) -> Scorer:
-            walk = normalised(past + past.T)
-
-            def scores(senders: Array) -> Array:
-                first = walk[senders].toarray()
-                second = first @ walk
-                return first + second / 2 + second @ walk / 4
-
-            return scores
-
-        return Linker(lambda graph, start: map(scorer, _decayed_sums(graph, start, settings["decay"])), False)
+        return Linker(partial(decayed_katz, **settings), gives_probabilities=False)
 
 
 class Streamed(_LinkMethod):
     """`LinkHMM4G`, which is given each step only after it has predicted it."""
 
     def learn(self, settings: Settings, task: Task, seed: int, *, final: bool) -> Linker:
-        model = configured(self.estimator, settings, seed).fit(task.graph if final else task.training)
+        model = configured(self.estimator, settings, seed, task.device).fit(task.graph if final else task.training)
 
         def scorers(graph: TemporalGraph, start: int) -> Iterator[Scorer]:
             stream, size = model.stream(graph[:start]), graph.n_nodes
@@ -179,7 +179,7 @@ class Streamed(_LinkMethod):
 class LinkNetwork(_LinkMethod):
     def learn(self, settings: Settings, task: Task, seed: int, *, final: bool) -> Linker:
         features = EdgeFeatures(task.training)
-        model = configured(self.estimator, settings, seed)
+        model = configured(self.estimator, settings, seed, task.device)
         head = LinkHead(model, features.added_to(task.graph), task.validation, directed=features.rules.directed)
         return Linker(lambda graph, start: head.scorers(features.added_to(graph), start), gives_probabilities=True)
 

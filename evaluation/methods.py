@@ -120,10 +120,12 @@ def predicts_own_values(task: Task) -> bool:
     return all(map(is_next_x, task.graphs))
 
 
-def configured(estimator: Any, settings: Settings, seed: int) -> Any:
-    """A quiet, seeded and unfitted copy."""
+def configured(estimator: Any, settings: Settings, seed: int, device: str | None) -> Any:
+    """A quiet, seeded and unfitted copy. A `device` replaces its own, and those of a pipeline's steps."""
     model = clone(estimator).set_params(**settings)
-    extra = {"random_state": seed, "verbose": False}
+    extra: Settings = {"random_state": seed, "verbose": False}
+    if device is not None:
+        extra |= {name: device for name in model.get_params() if name.rpartition("__")[2] == "device"}
     return model.set_params(**{name: value for name, value in extra.items() if name in model.get_params()})
 
 
@@ -139,8 +141,8 @@ def _grouped_by_depth(estimator: Any, grid: Grid) -> list[list[Settings]]:
 def _fit_deepest(estimator: Any, group: list[Settings], task: Task) -> tuple[Any, list[int]]:
     """The one fit that serves a whole group, and each setting's depth."""
     depths = [settings.get("n_layers", getattr(estimator, "n_layers", 0)) for settings in group]
-    deepest = configured(estimator, group[int(np.argmax(depths))], seed=0)
-    return _fit(deepest, task), depths
+    deepest = configured(estimator, group[int(np.argmax(depths))], 0, task.device)
+    return fitted_to(deepest, task), depths
 
 
 def _takes_lists(model: Any) -> bool:
@@ -150,7 +152,7 @@ def _takes_lists(model: Any) -> bool:
     return isinstance(model, BaseHMM4G | NeuralModel)
 
 
-def _fit(model: Any, task: Task, *, learn_validation: bool = False) -> Any:
+def fitted_to(model: Any, task: Task, *, learn_validation: bool = False) -> Any:
     """A network never learns from the validation part, which it needs to stop early."""
     if isinstance(model, NeuralModel):
         has_validation_graphs = len(task.graphs) > len(task.training_graphs)
@@ -203,7 +205,7 @@ class Direct(Method):
         return [validation_error(_answers(model, "predict", task, **layer), task) for layer in layers]
 
     def fit(self, settings: Settings, task: Task, seed: int) -> Predictor:
-        model = _fit(configured(self.estimator, settings, seed), task, learn_validation=True)
+        model = fitted_to(configured(self.estimator, settings, seed, task.device), task, learn_validation=True)
 
         def predict(graph: TemporalGraph) -> Prediction:
             if isinstance(model, BaseHMM4G):
@@ -269,7 +271,7 @@ class WithReadout(Method):
         embeddings = _answers(model, "transform", task)
         learned, checked = task.targets(task.learned), task.targets(task.checked)
         if self.mlp is None:
-            training, validation = _moments(embeddings, learned), _moments(embeddings, checked)
+            training, validation = moments_of(embeddings, learned), moments_of(embeddings, checked)
             n_checked = validation.sums[:, 0, 0]  # of each target
         errors = np.empty(len(group))
         for depth in set(depths):
@@ -280,19 +282,19 @@ class WithReadout(Method):
                 errors[members] = np.average(ridge.validation_errors, weights=n_checked)
             else:
                 grid = [_mlp_settings(group[member]) for member in members]
-                mlps = train_mlps(embeddings[..., columns], learned, checked, grid)
+                mlps = train_mlps(embeddings[..., columns], learned, checked, grid, 0, task.device)
                 errors[members] = [mlp.validation_error for mlp in mlps]
         return errors.tolist()
 
     def fit(self, settings: Settings, task: Task, seed: int) -> Predictor:
-        model = _fit(configured(self.estimator, _model_settings(settings), seed), task)
+        model = fitted_to(configured(self.estimator, _model_settings(settings), seed, task.device), task)
         embeddings = _answers(model, "transform", task)
         learned, checked = task.targets(task.learned), task.targets(task.checked)
         readout: Ridge | MLP
         if self.mlp is None:
-            readout = best_ridge(_moments(embeddings, learned), _moments(embeddings, checked))
+            readout = best_ridge(moments_of(embeddings, learned), moments_of(embeddings, checked))
         else:
-            (readout,) = train_mlps(embeddings, learned, checked, [_mlp_settings(settings)], seed)
+            (readout,) = train_mlps(embeddings, learned, checked, [_mlp_settings(settings)], seed, task.device)
         return lambda graph: Prediction(readout.predict(model.transform(without_targets(graph))))
 
 
@@ -305,7 +307,7 @@ def _mlp_settings(settings: Settings) -> MLPSettings:
     return MLPSettings(**own)
 
 
-def _moments(embeddings: Array, targets: Array) -> Moments:
+def moments_of(embeddings: Array, targets: Array) -> Moments:
     """Over the steps from the first target to the last."""
     steps = np.flatnonzero(~np.isnan(targets).all((1, 2)))
     rows = slice(steps[0], steps[-1] + 1)

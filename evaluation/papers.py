@@ -97,7 +97,7 @@ def reproduce(
     n_seeds : int, optional
         By default the paper's number, or 1 with the quick grid.
     **options
-        `store`, `n_jobs` and `verbose`, as for `compare`.
+        `store`, `n_jobs`, `device` and `verbose`, as for `compare`.
 
     Returns
     -------

@@ -114,11 +114,16 @@ def _train_together(
 
 @torch.no_grad()
 def train_mlps(
-    embeddings: Array, learned: Array, checked: Array, grid: Sequence[MLPSettings], random_state: int | None = 0
+    embeddings: Array,
+    learned: Array,
+    checked: Array,
+    grid: Sequence[MLPSettings],
+    random_state: int | None = 0,
+    device: str | None = None,
 ) -> list[MLP]:
     """One per setting, by Adam with early stopping. `learned` and `checked` are targets, NaN outside their rows."""
-    device = choose_device("auto", torch.float32, [embeddings.shape], cost=NETWORK_COST)
-    as_tensor = partial(torch.as_tensor, dtype=torch.float32, device=device)
+    place = choose_device(device or "auto", torch.float32, [embeddings.shape], cost=NETWORK_COST)
+    as_tensor = partial(torch.as_tensor, dtype=torch.float32, device=place)
     for name, targets in [("training", learned), ("validation", checked)]:
         if (unseen := np.isnan(targets).all((0, 1))).any():
             raise ValueError(f"Target {unseen.argmax()} has no value in the {name} rows.")

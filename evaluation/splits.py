@@ -31,6 +31,8 @@ class Task(NamedTuple):
         How many steps ahead the targets lie.
     graphs, training_graphs : list of TemporalGraph
         What `graph` and `training` are made of, each with its own labels and times.
+    device : str, optional
+        Where models should run. None leaves each its own setting.
 
     Examples
     --------
@@ -48,6 +50,7 @@ class Task(NamedTuple):
     horizon: int
     graphs: list[TemporalGraph]
     training_graphs: list[TemporalGraph]
+    device: str | None = None
 
     @property
     def by_node(self) -> bool:

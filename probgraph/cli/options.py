@@ -94,6 +94,7 @@ class Searching:
     seeds: Annotated[Count, typer.Option(min=1, help="Final runs per model.")] = None
     store: Annotated[Path | None, typer.Option(help="A folder that keeps finished trials, to resume from.")] = None
     jobs: Annotated[int, typer.Option(help="Trials at a time; -1 is one per core.")] = 1
+    device: Annotated[Text, typer.Option(help="auto, cpu, cuda or cuda:N.", show_default="auto")] = None
 
     def given(self) -> dict[str, Any]:
         """The arguments of `evaluation.compare` that the user set."""
@@ -105,6 +106,7 @@ class Searching:
             "n_seeds": self.seeds,
             "store": self.store,
             "n_jobs": self.jobs,
+            "device": self.device,
         }
         if self.quick:
             arguments |= {"grid": "quick", "n_seeds": self.seeds or 1}

@@ -55,21 +55,24 @@ class Moments(NamedTuple):
         return self._replace(sums=self.sums[:, kept][:, :, kept])
 
 
-def _one_target(training: Array, validation: Array, shift: float) -> tuple[Array, float, float]:
+def _one_target(training: Array, validation: Array, shift: float, penalties: Array) -> tuple[Array, float, float]:
     """All penalties come from one factorisation. `shift` turns the training origin into the validation one."""
     means = training[0, 1:] / training[0, 0]
     centred = training[1:, 1:] - np.outer(training[0, 1:], means)
     spectrum, basis = np.linalg.eigh(centred[:-1, :-1])
-    weights = basis @ ((basis.T @ centred[:-1, -1])[:, None] / (spectrum.clip(0)[:, None] + PENALTIES))
-    residuals = np.vstack([means[-1] - means[:-1] @ weights + shift, weights, -np.ones(len(PENALTIES))])
+    weights = basis @ ((basis.T @ centred[:-1, -1])[:, None] / (spectrum.clip(0)[:, None] + penalties))
+    residuals = np.vstack([means[-1] - means[:-1] @ weights + shift, weights, -np.ones(len(penalties))])
     errors = (residuals * (validation @ residuals)).sum(0).clip(0) / validation[0, 0]
-    return residuals[:-1, errors.argmin()], PENALTIES[errors.argmin()], errors.min()
+    return residuals[:-1, errors.argmin()], penalties[errors.argmin()], errors.min()
 
 
-def best_ridge(training: Moments, validation: Moments) -> Ridge:
+def best_ridge(training: Moments, validation: Moments, choices: Array | None = None) -> Ridge:
+    """`choices` [K, P] are each target's penalties; by default, `PENALTIES`."""
+    if choices is None:
+        choices = np.tile(PENALTIES, (len(training.sums), 1))
     for name, moments in [("training", training), ("validation", validation)]:
         if not moments.sums[:, 0, 0].all():
             raise ValueError(f"Target {moments.sums[:, 0, 0].argmin()} has no value in the {name} rows.")
-    fits = map(_one_target, training.sums, validation.sums, training.origin - validation.origin)
+    fits = map(_one_target, training.sums, validation.sums, training.origin - validation.origin, choices)
     coefficients, penalties, errors = map(np.array, zip(*fits, strict=True))
     return Ridge(coefficients[:, 1:].T, coefficients[:, 0] + validation.origin, penalties, errors)

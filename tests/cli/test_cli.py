@@ -101,6 +101,7 @@ def test_a_concurrent_score_is_labelled_as_such(run):
         ("fit data --kind auto --states 3", "chooses --states itself"),
         ("compare data --models mean,nope", "no model 'nope'"),
         ("compare data --horizon 4-1", "--horizon takes"),
+        ("compare data --device gpu", "device must be"),
         ("fit data --colour", "No such option"),
     ],
 )

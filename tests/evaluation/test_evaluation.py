@@ -11,7 +11,9 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
-from sklearn.linear_model import LinearRegression
+from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import probgraph as pg
 from probgraph import neural, plots
@@ -24,6 +26,7 @@ from probgraph.evaluation import (
     node_split,
     ridge_readout,
     rolling_origins,
+    stacking,
     time_split,
 )
 from probgraph.evaluation.readouts import MLPSettings, train_mlps
@@ -120,6 +123,38 @@ def test_test_data_never_changes_the_choice(by_node):
     assert first.table["settings"].equals(second.table["settings"])
     assert first.table["failures"].eq("").all()
     assert (second.table["mse"] > 100 * first.table["mse"]).all()
+
+
+def test_a_final_ridge_learns_from_all_rows_with_the_penalty_that_validation_chose():
+    rng = np.random.default_rng(0)
+    inputs = rng.normal(size=(20, 4, 6))
+    y = inputs[..., :2] * [1, 0.1] + rng.normal(size=(20, 4, 2))
+    task, _ = TimeSplit(14, 18).apply(pg.TemporalGraph(inputs, y=y), 1)
+    correction = stacking._readouts(inputs[:18], np.ones((18, 4, 1)), task, 0, [0], final=True)(inputs, 0)
+    penalties = ridge_readout(inputs, y, 14, 18).penalties
+    expected = Ridge(penalties).fit(inputs[:18].reshape(-1, 6), y[:18].reshape(-1, 2)).predict(inputs.reshape(-1, 6))
+    assert_allclose(1 + correction.reshape(-1, 2), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize("has_y", [False, True])
+def test_a_stacked_prediction_reads_no_later_step_and_no_target(has_y):
+    graph, other = (random_graph(20, seed=seed) for seed in (0, 1))
+    graph, other = (item.replace(y=item.x[..., :1] ** 2) if has_y else item for item in (graph, other))
+    task, method = TimeSplit(12, 16).apply(graph, 1)[0], stacking.Stacked({"n_states": [2], "read_values": [True]})
+    predict = method.fit(method.candidates(task)[0][1], task, 0)
+    changed = pg.TemporalGraph.concatenate([graph[:17], other[17:]]).replace(y=other.y)
+    mean = predict(graph).mean
+    assert np.isfinite(mean).all()
+    assert_allclose(predict(changed).mean[:17], mean[:17], atol=1e-5)
+
+
+def test_a_device_reaches_every_model_and_a_wrong_one_is_refused_at_once():
+    models = [pg.HMM4G(2, 1, device="none"), neural.SimpleFF(max_epochs=1, device="none")]
+    models.append(make_pipeline(FunctionTransformer(), models[1]))
+    assert compare(GRAPH, models, n_seeds=1).table["failures"][-3:].str.contains("device must be").all()
+    assert compare(GRAPH, models, n_seeds=1, device="cpu").table["failures"].eq("").all()
+    with pytest.raises(ValueError, match="device must be"):
+        compare(GRAPH, [], device="gpu")
 
 
 def test_backtests_pool_their_periods_and_lists_split_by_graph():

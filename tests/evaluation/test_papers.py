@@ -40,14 +40,15 @@ def test_hmm4g_best_finds_a_season_and_leaves_out_what_cannot_predict_the_target
     graph = pg.TemporalGraph(x, [[0, 1], [1, 2]])
     result = compare(graph, ["hmm4g-best"], grid="quick", n_seeds=1)
     row, trials = result.table.loc["HMM4G-best"], result.trials
-    assert trials["settings"].str.extract(r"method=(\w+)")[0].tolist() == ["autoregressive"] * 2 + ["ridge", "mlp"]
+    assert trials["settings"].str.extract(r"method=(\w+)")[0].tolist() == ["autoregressive"] * 2 + ["stacked"] * 3
     assert row["failures"] == ""
     assert row["settings"] == trials["settings"][trials["validation_mse"].idxmin()]
     assert "season=9" in row["settings"]
-    model = pg.HMM4G(8, 1, lags=2, shrinkage=400, season=9).fit(graph[:108])
-    assert_allclose(row["mse"], np.mean((model.predict(graph)[108:-1] - graph.x[109:]) ** 2), rtol=1e-5)
+    assert row["mse"] < 1.3  # the noise has a variance of 1, and the wave of 12.5
+    errors = pg.HMM4G(8, 1, lags=2, shrinkage=400, season=9).fit(graph[:96]).predict(graph)[96:107] - graph.x[97:108]
+    assert_allclose(trials["validation_mse"][1], np.mean(errors**2), rtol=1e-5)
     trials = compare(graph, ["hmm4g-best"], grid="quick", n_seeds=1, horizon=2).trials
-    assert trials["settings"].str.extract(r"method=(\w+)")[0].tolist() == ["ridge", "mlp"]
+    assert trials["settings"].str.extract(r"method=(\w+)")[0].tolist() == ["stacked"] * 3
     assert trials["error"].isna().all()
 
 
