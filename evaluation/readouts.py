@@ -177,7 +177,8 @@ def ridge_readout(embeddings: Array, targets: Array, validation_start: int, test
     (2, 5, 1)
     """
     parts = _by_time(embeddings, targets, validation_start, test_start)
-    return best_ridge(*(Moments.of([(embeddings[rows], targets[rows])]) for rows in parts))
+    training, validation = (Moments.of([(embeddings[rows], targets[rows])]) for rows in parts)
+    return best_ridge(training, validation)
 
 
 def mlp_readout(
