@@ -77,7 +77,7 @@ class _Base:
     def over(self, task: Task) -> tuple[Array, Array]:
         """The same for each of the task's graphs, side by side."""
         inputs, guesses = zip(*map(self, task.graphs), strict=True)
-        return side_by_side(inputs, 0.0), side_by_side(guesses, 0.0)
+        return side_by_side(inputs, inputs[0].dtype.type(0)), side_by_side(guesses, 0.0)
 
 
 def _readouts(
