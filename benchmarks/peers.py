@@ -85,6 +85,33 @@ def dynamax_step(problem: Problem, device: str) -> Step:
     return lambda: float(jax.block_until_ready(iterate(*inputs))[0])
 
 
+def dynamax_regression_step(
+    y: np.ndarray, regressors: np.ndarray, initial: np.ndarray, transition: np.ndarray, slopes: Any, variance: Any
+) -> Step:
+    """dynamax's own LinearRegressionHMM, for `y` [T, N, 1], `regressors` [T, N, P], `slopes` [C, 1, P] and [C, 1]."""
+    import jax
+    import jax.numpy as jnp
+    from dynamax.hidden_markov_model import LinearRegressionHMM
+
+    model = LinearRegressionHMM(len(initial), regressors.shape[2], 1)
+    parameters, properties = model.initialize(
+        initial_probs=jnp.array(initial),
+        transition_matrix=jnp.array(transition),
+        emission_weights=jnp.array(slopes),
+        emission_biases=jnp.zeros(variance.shape),
+        emission_covariances=jnp.array(variance[..., None]),
+    )
+    state = model.initialize_m_step_state(parameters, properties)
+
+    @jax.jit
+    def iterate(parameters: Any, y: Any, regressors: Any) -> Any:  # the body of its `fit_em`
+        statistics, log_likelihoods = jax.vmap(model.e_step, (None, 0, 0))(parameters, y, regressors)
+        return log_likelihoods.sum(), model.m_step(parameters, properties, statistics, state)
+
+    inputs = [jnp.array(array.swapaxes(0, 1)) for array in (y, regressors)]
+    return lambda: float(jax.block_until_ready(iterate(parameters, *inputs))[0])
+
+
 def torch_step(problem: Problem, device: str) -> Step:
     x, context, initial, transition, mean, variance = (
         None if array is None else torch.tensor(array, dtype=torch.float32, device=device) for array in problem

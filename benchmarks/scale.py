@@ -1,6 +1,6 @@
-"""Large graphs: a million nodes, growth with size, and two ranks beside one.
+"""Large graphs: a million nodes, growth with size and into blocks, and two ranks beside one.
 
-python benchmarks/scale.py [million] [growth] [ranks]
+python benchmarks/scale.py [million] [growth] [blocks] [ranks]
 """
 
 import multiprocessing
@@ -75,6 +75,15 @@ def growth(folder: str) -> None:
             print_row(name, *(f"{time:.1f}x / {memory:.1f}x" for time, memory in ratios))
 
 
+def blocks(folder: str) -> None:
+    """The smaller graph is fitted in memory, and the larger in blocks on disk."""
+    fit = model().set_params(n_layers=2, max_iter=4).fit
+    fit(mapped_graph(folder, 100, 10, 100))
+    small, large = (median_seconds(partial(fit, mapped_graph(folder, n, 100, 6 * n))) for n in (15_000, 150_000))
+    print_header("100 steps, 6 edges a node, 2 layers of 4 iterations", "15,000 nodes", "150,000", "Ratio")
+    print_row(f"{small:.2f} s", f"{large:.2f} s", f"{large / small:.1f}x")
+
+
 def one_rank(folder: str) -> None:
     torch.set_num_threads(1)
     model().fit(mapped_graph(folder, 100, 10, 100))
@@ -106,6 +115,6 @@ if __name__ == "__main__":
         one_rank(sys.argv[1])
     else:
         with tempfile.TemporaryDirectory() as scratch:
-            for part in (million, growth, ranks):
+            for part in (million, growth, blocks, ranks):
                 if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
                     part(scratch)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from probgraph._core.memory import allocate
 from probgraph._core.typing import Tensors
 from probgraph.data.graph import TemporalGraph
 from probgraph.fitting.em import LayerData, count_and_jacobian
@@ -53,10 +54,14 @@ class _Regrouped:
     def blocks(self, device: torch.device) -> Iterator[Tensors]:
         n_blocks = len(next(iter(self._places.values()))[0])
         for block in range(n_blocks):
-            yield {
-                name: torch.cat([self._spill.get(run[block], device) for run in runs], 1)
-                for name, runs in self._places.items()
-            }
+            yield {name: self._all_steps([run[block] for run in runs], device) for name, runs in self._places.items()}
+
+    def _all_steps(self, places: list[Place], device: torch.device) -> Tensor:
+        lengths, (n_nodes, _, *rest) = [place.shape[1] for place in places], places[0].shape
+        array = allocate((n_nodes, sum(lengths), *rest), places[0].dtype, device)
+        for steps, place in zip(array.split(lengths, 1), places, strict=True):
+            steps.copy_(self._spill.get(place, device))  # one at a time, as each holds a file open
+        return array
 
 
 class _Block(NamedTuple):

@@ -1,14 +1,13 @@
 """Tensors kept in a nameless temporary file, which goes when its owner does, even if the process is killed."""
 
 import copy
+import mmap
 import tempfile
 import weakref
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-
-from probgraph._core.memory import allocate
 
 
 class Place(NamedTuple):
@@ -24,7 +23,8 @@ class Spill:
 
     def put(self, tensor: Tensor) -> Place:
         try:
-            offset = self._file.seek(0, 2)
+            to_next_page = -self._file.seek(0, 2) % mmap.ALLOCATIONGRANULARITY
+            offset = self._file.seek(to_next_page, 2)
             self._file.write(tensor.cpu().contiguous().flatten().numpy().data)
             self._file.flush()
         except OSError as error:
@@ -33,10 +33,11 @@ class Spill:
         return Place(offset, tensor.shape, tensor.dtype)
 
     def get(self, place: Place, device: torch.device) -> Tensor:
-        tensor = allocate(place.shape, place.dtype, torch.device("cpu"))
-        self._file.seek(place.offset)
-        self._file.readinto(tensor.flatten().numpy().data)
-        return tensor.to(device)
+        """Mapped, not copied: the system's cache of the file is then the only memory that it takes."""
+        if not (n_bytes := place.shape.numel() * place.dtype.itemsize):
+            return torch.empty(place.shape, dtype=place.dtype, device=device)
+        memory = mmap.mmap(self._file.fileno(), n_bytes, access=mmap.ACCESS_COPY, offset=place.offset)
+        return torch.frombuffer(memory, dtype=place.dtype).view(place.shape).to(device)
 
     def stow(self, holder: Any) -> Any:
         """A copy of an object with places for its tensors, and for those in its dicts."""
