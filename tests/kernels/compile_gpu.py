@@ -6,6 +6,7 @@ Exits with an error if a kernel needs more shared memory than the card has.
 import itertools
 import re
 import subprocess
+import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 
@@ -19,7 +20,8 @@ from probgraph.kernels.gpu import launch as gpu
 from probgraph.kernels.gpu import sweeps
 
 # Bytes per block. The sm_80 binary's figure is that of sm_86 and sm_89, the smallest cards of its family.
-SHARED_MEMORY = {80: 99 * 1024, 90: 227 * 1024}
+SHARED_MEMORY = {80: 99 * 1024, 90: 227 * 1024, 100: 227 * 1024, 120: 99 * 1024}
+FORMS = PLAIN, QUADRATIC, LOOKUP
 POINTERS = {torch.float32: "*fp32", torch.float64: "*fp64", torch.int64: "*i64", torch.uint8: "*u8", torch.int8: "*i8"}
 
 
@@ -40,7 +42,7 @@ def distinct_launches():
 
     for name in ("filter_tiles", "smooth_tiles", "sum_pairs", "sum_moments", "decode_tiles"):
         record(getattr(sweeps, name))
-    for n_states, has_context, form in itertools.product([10, 32, 64], [False, True], [PLAIN, QUADRATIC, LOOKUP]):
+    for n_states, has_context, form in itertools.product([10, 32, 64], [False, True], FORMS):
         n_slots = n_states + 1 if has_context else 1
         context = torch.ones(1, n_slots, LANES) if has_context else None
         flags = torch.ones(1, LANES, dtype=torch.uint8)
@@ -72,7 +74,14 @@ def compile_launch(launch, architecture):
     return line
 
 
+def is_wanted(job):
+    """The forms of evidence differ only in plain arithmetic, so with --quick the architectures take them in turn."""
+    (_, _, constants, _), architecture = job
+    turn = list(SHARED_MEMORY).index(architecture) % len(FORMS)
+    return "--quick" not in sys.argv or constants.get("FORM", FORMS[turn]) == FORMS[turn]
+
+
 if __name__ == "__main__":
-    jobs = list(itertools.product(distinct_launches(), SHARED_MEMORY))
+    jobs = list(filter(is_wanted, itertools.product(distinct_launches(), SHARED_MEMORY)))
     with ProcessPoolExecutor(min(4, torch.get_num_threads())) as pool:
         print(*pool.map(compile_launch, *zip(*jobs, strict=True)), sep="\n")

@@ -9,14 +9,14 @@ from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import BaseEstimator, clone
 
 import probgraph as pg
 from tests.oracles.models import FAMILIES, family_graph, random_graph
 
-# Their numbers may rightly differ: each device has its own random numbers, and rounding can break a tie either way.
-ONLY_SHAPES = {"forecast", "sample", "decode", "predict_edges", "state_usage"}
+CRPS_BY_DRAWS = {"poisson", "bernoulli", "categorical"}  # and each device has its own random numbers
+WITH_TIES = {"decode", "predict_quantile", "impute_quantile"}  # rounding may break a few the other way
 NOT_ON_A_DEVICE = {*dir(BaseEstimator), "fit", "fit_transform", "adjust_priors", "pyro_layer", "build", "snapshots"}
 
 
@@ -67,7 +67,7 @@ def numbers_in(result):
     if isinstance(result, pg.TemporalGraph):
         return [result.x]
     if isinstance(result, pg.Forecast):
-        return [result.mean, result.samples, result.quantile(0.9)]
+        return [result.mean[0], result.quantile(0.9)[0], np.isfinite(result.samples)]  # the first step is exact
     if isinstance(result, dict):
         return numbers_in(list(result.values()))
     if isinstance(result, tuple | list | Iterator):
@@ -78,7 +78,8 @@ def numbers_in(result):
 def answers(subject, graph, folder):
     """Each public method's name and numbers; then those of what it streams, and of what it saves."""
     for name, _ in inspect.getmembers(type(subject), inspect.isfunction):
-        if not name.startswith(("_", "set_")) and name not in NOT_ON_A_DEVICE:
+        is_slow = name == "state_usage" and getattr(subject, "n_states", 0) > 10  # it refits for each state
+        if not name.startswith(("_", "set_")) and name not in NOT_ON_A_DEVICE and not is_slow:
             method = getattr(subject, name)
             result = method(**arguments_for(method, graph, folder))
             yield name, numbers_in(result)
@@ -108,7 +109,10 @@ def check_against_cpu(model, graph, folder, tolerance, gpu=None):
 
     for (name, actual), (_, expected) in zip(on_gpu, on_cpu, strict=True):
         for ours, theirs in zip(actual, expected, strict=True):
-            if name in ONLY_SHAPES:
-                ours, theirs = np.isfinite(ours), np.isfinite(theirs)
-            assert_allclose(ours, theirs, tolerance, tolerance, err_msg=name)
+            if name == "sample" or (name.startswith("crps") and getattr(model, "emission", "") in CRPS_BY_DRAWS):
+                assert_array_equal(np.isfinite(ours), np.isfinite(theirs), err_msg=name)
+            elif name in WITH_TIES:
+                assert np.isclose(ours, theirs, tolerance, tolerance, equal_nan=True).mean() > 0.98, name
+            else:
+                assert_allclose(ours, theirs, tolerance, tolerance, err_msg=name)
     return len(on_gpu)

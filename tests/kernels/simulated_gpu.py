@@ -56,6 +56,9 @@ class Generator(torch.Generator):
     def __init__(self, device="cpu"):
         self.is_on_card = names_card(device)
 
+    def manual_seed(self, seed):
+        return super().manual_seed(seed + self.is_on_card)  # a card draws other numbers
+
 
 class SimulatedGPU(TorchFunctionMode):
     """`launches` and `waits` count by name, if `is_counting`. In a wait, the host lets the card catch up."""

@@ -255,7 +255,6 @@ def test_one_long_graph_does_not_pad_many_short_ones():
 def test_triton_kernels_compile_for_real_gpus():
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     script = Path(__file__).with_name("compile_gpu.py")
-    result = subprocess.run([sys.executable, script], env=environment, capture_output=True, text=True)
+    result = subprocess.run([sys.executable, script, "--quick"], env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
-    assert "sm_80" in result.stdout
-    assert "sm_90" in result.stdout
+    assert {line.split()[0] for line in result.stdout.splitlines()} == {"sm_80", "sm_90", "sm_100", "sm_120"}

@@ -15,7 +15,9 @@ from probgraph.inference.chunking import capacity
 from probgraph.kernels import placement
 from probgraph.kernels.cpu import launch as cpu
 from probgraph.kernels.placement import NETWORK_COST, choose_device
+from tests.conftest import needs_triton
 from tests.emissions.test_emissions import Exponential
+from tests.kernels.launch_counts import launches_and_waits
 from tests.kernels.public_calls import cases, check_against_cpu
 from tests.kernels.simulated_gpu import simulated_gpu
 from tests.oracles.models import family_graph, random_graph
@@ -67,6 +69,15 @@ def test_the_simulated_gpu_refuses_what_a_real_one_would(mistake, gpu):
     mistake(torch.ones(3))
     with pytest.raises((RuntimeError, TypeError), match=r"device|GPU"):
         mistake(torch.ones(3, device="cuda"))
+
+
+@needs_triton
+def test_the_innermost_loops_ask_little_of_a_gpu():
+    most = [(19, 1), (44, 1), (90, 4), (150, 13)]
+    for (name, (launches, waits)), (most_launches, most_waits) in zip(launches_and_waits().items(), most, strict=True):
+        assert launches["filter_tiles"] > 0, name
+        assert launches.total() <= most_launches, (name, launches)
+        assert waits.total() <= most_waits, (name, waits)
 
 
 def test_auto_takes_the_gpu_only_for_a_large_job_that_fits(gpu):
