@@ -17,7 +17,7 @@ from probgraph.cli.messages import in_options
 from probgraph.cli.options import with_groups
 
 _USAGE_ERROR = 2  # an exit status
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000
+_NEVER = 10**9
 
 app = typer.Typer(
     help="Embeddings, anomalies, forecasts and comparisons for values on a network that change over time.",
@@ -44,9 +44,9 @@ def _options(
 
 def main() -> None:
     """Run the command in `sys.argv`. What the user can mend ends in one line, without a traceback."""
-    # The libraries make half a million objects that all live to the end. Searching them for garbage while they load,
-    # and again on leaving, took a fifth of a short command.
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    # The libraries make half a million objects that all live to the end. Searching them all for garbage, while they
+    # load and again on leaving, would be a fifth of a short command. Young objects are still searched.
+    gc.set_threshold(*gc.get_threshold()[:2], _NEVER)
     atexit.register(gc.freeze)
     try:
         sys.exit(app(prog_name="probgraph", standalone_mode=False) or 0)
