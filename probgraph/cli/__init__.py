@@ -42,12 +42,19 @@ def _options(
     pass
 
 
+def _spare_full_collections() -> None:
+    """The libraries make half a million objects that live to the end, and searching them takes a fifth of a command."""
+    gc.set_threshold(*gc.get_threshold()[:2], _NEVER)  # young objects are still searched
+
+    @atexit.register
+    def leave_them() -> None:
+        if "triton" not in sys.modules:  # it would print a report of leaks
+            gc.freeze()
+
+
 def main() -> None:
     """Run the command in `sys.argv`. What the user can mend ends in one line, without a traceback."""
-    # The libraries make half a million objects that all live to the end. Searching them all for garbage, while they
-    # load and again on leaving, would be a fifth of a short command. Young objects are still searched.
-    gc.set_threshold(*gc.get_threshold()[:2], _NEVER)
-    atexit.register(gc.freeze)
+    _spare_full_collections()
     try:
         sys.exit(app(prog_name="probgraph", standalone_mode=False) or 0)
     except (ValueError, OSError, MemoryError) as error:
