@@ -22,7 +22,7 @@ import probgraph as pg
 from probgraph.kernels.placement import choose_device
 
 sys.path.append(str(Path(__file__).parents[1]))
-from tests.kernels.launch_counts import launches_and_waits
+from tests.kernels.launch_counts import of_a_streams_step, of_an_iteration
 from tests.kernels.public_calls import cases, check_against_cpu
 from tests.kernels.simulated_gpu import simulated_gpu
 
@@ -98,8 +98,9 @@ def main() -> None:
 
     if is_simulated:
         print_header("What a GPU is asked to do, for 64 nodes", "Job", "Launches", "Host waits")
-        for name, (launches, waits) in launches_and_waits().items():
-            print_row(name, launches.total(), waits.total())
+        for name, count in [("An EM iteration", of_an_iteration), ("A stream's step, 3 layers", of_a_streams_step)]:
+            for lags in (0, 4):
+                print_row(f"{name} with {lags} lags" if lags else name, *(tally.total() for tally in count(lags)))
     sys.exit(f"These differ from the CPU, or failed: {', '.join(failed)}" if failed else 0)
 
 

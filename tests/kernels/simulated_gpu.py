@@ -68,6 +68,13 @@ class SimulatedGPU(TorchFunctionMode):
         self.launches, self.waits, self.is_counting = Counter(), Counter(), False
         self.free_bytes, self.n_kernel_calls = 10**10, 0
 
+    def count(self, job):
+        """The launches and the waits of `job()`."""
+        self.launches, self.waits, self.is_counting = Counter(), Counter(), True
+        job()
+        self.is_counting = False
+        return +self.launches, +self.waits
+
     def __torch_function__(self, function, types, args=(), kwargs=None):
         name, kwargs = function.__name__, dict(kwargs or {})
         if name in ("__get__", "__set__"):

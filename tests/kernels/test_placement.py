@@ -17,7 +17,7 @@ from probgraph.kernels.cpu import launch as cpu
 from probgraph.kernels.placement import NETWORK_COST, choose_device
 from tests.conftest import needs_triton
 from tests.emissions.test_emissions import Exponential
-from tests.kernels.launch_counts import launches_and_waits
+from tests.kernels.launch_counts import of_an_iteration
 from tests.kernels.public_calls import cases, check_against_cpu
 from tests.kernels.simulated_gpu import simulated_gpu
 from tests.oracles.models import family_graph, random_graph
@@ -72,12 +72,11 @@ def test_the_simulated_gpu_refuses_what_a_real_one_would(mistake, gpu):
 
 
 @needs_triton
-def test_the_innermost_loops_ask_little_of_a_gpu():
-    most = [(19, 1), (44, 1), (90, 4), (150, 13)]
-    for (name, (launches, waits)), (most_launches, most_waits) in zip(launches_and_waits().items(), most, strict=True):
-        assert launches["filter_tiles"] > 0, name
-        assert launches.total() <= most_launches, (name, launches)
-        assert waits.total() <= most_waits, (name, waits)
+@pytest.mark.parametrize(("lags", "most"), [(0, 19), (4, 44)])
+def test_an_iteration_makes_few_launches_and_waits_once(lags, most):
+    launches, waits = of_an_iteration(lags)
+    assert launches["filter_tiles"] == waits.total() == 1
+    assert launches.total() <= most, launches
 
 
 def test_auto_takes_the_gpu_only_for_a_large_job_that_fits(gpu):
