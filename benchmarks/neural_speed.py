@@ -1,15 +1,20 @@
-"""A training epoch beside PyTorch Geometric Temporal's at equal size, and DIAN's memory at a hub.
+"""A training epoch beside PyTorch Geometric Temporal's at equal size, and DIAN's time and memory.
 
-pip install torch_geometric && pip install --no-deps torch-geometric-temporal==0.56.2
+python benchmarks/neural_speed.py [dian] [hub] [epochs]
+
+The last needs: pip install torch_geometric && pip install --no-deps torch-geometric-temporal==0.56.2
 """
 
 import importlib.util
 import sys
+import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from everything import graph_of
 from report import median_seconds, peak_megabytes, print_header, print_row
 
 import probgraph as pg
@@ -77,10 +82,27 @@ def hub_megabytes(n_steps: int) -> float:
     return peak_megabytes(lambda: neural.DIAN(max_epochs=1, device="cpu", verbose=False).fit(graph).predict(graph))[1]
 
 
-if __name__ == "__main__":
+def dian() -> None:
+    """In CPU time, to set beside another version's. The large shape is cut as in everything.py."""
+    graph, model = graph_of("large")[:93], neural.DIAN(max_epochs=1, device="cpu", verbose=False)
+    model.fit(graph[:10])  # compilation
+    print_header("CPU seconds of DIAN, on 1,068 nodes x 93 steps with 25 edges per node", "One epoch", "predict")
+    print_row(*(f"{cpu_seconds(call, graph):.1f}" for call in (model.fit, model.predict)))
+
+
+def cpu_seconds(call: Callable[[pg.TemporalGraph], object], graph: pg.TemporalGraph) -> float:
+    start = time.process_time()
+    call(graph)
+    return time.process_time() - start
+
+
+def hub() -> None:
     print_header("Peak resident memory of DIAN with a hub of 5,000 neighbours", "Steps", "MB")
     for n_steps in (50, 100, 200):
         print_row(n_steps, f"{hub_megabytes(n_steps):.0f}")
+
+
+def epochs() -> None:
     print_header("One training epoch", "Data", "Model", "probgraph", "PyTorch Geometric Temporal", "Ratio")
     for data in ("chickenpox", "tennis"):
         graph = pg.datasets.load(data)
@@ -88,3 +110,9 @@ if __name__ == "__main__":
         for name in PEERS:
             ours, theirs = our_epoch_seconds(name, graph), peer_epoch_seconds(name, graph)
             print_row(data, name, f"{ours * 1e3:.0f} ms", f"{theirs * 1e3:.0f} ms", f"{theirs / ours:.1f}x")
+
+
+if __name__ == "__main__":
+    parts = {"dian": dian, "hub": hub, "epochs": epochs}
+    for part in sys.argv[1:] or parts:
+        parts[part]()
