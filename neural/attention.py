@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 from torch.nn.functional import pad
 
+from probgraph._core.typing import Array
 from probgraph.kernels.contract import LANES
 from probgraph.neural import attention_kernel
 from probgraph.neural.cells import HIDDEN_SCORE
@@ -58,29 +59,35 @@ class FusedAttention(Attention):
     def __init__(self, table: Tensor, mask: Tensor, bias: Tensor) -> None:
         super().__init__(table, mask, bias)
         n_heads = bias.shape[1]
-        # Hidden lanes fill the window to whole vectors. They come first, so that no later step is ever read.
-        n_spare = -bias.numel() % LANES
-        self._table = pad(table.permute(1, 2, 4, 0, 3).flatten(3), (n_spare, 0)).contiguous()
-        self._mask = pad(mask[..., 0].T.repeat_interleave(n_heads, 1), (n_spare, 0)).contiguous()
-        self._bias = pad(bias.flatten(), (n_spare, 0), value=HIDDEN_SCORE)
-        self._heads = torch.arange(-n_spare, bias.numel()) % n_heads
+        self._table = table.permute(1, 2, 4, 0, 3).contiguous().flatten(3)
+        self._mask = mask[..., 0].T.repeat_interleave(n_heads, 1).contiguous()
+        # A window shorter than a vector is filled from the front, so that no later step is ever read.
+        n_spare = max(LANES - bias.numel(), 0)
+        if n_spare:
+            self._table, self._mask = (pad(part, (n_spare, 0)) for part in (self._table, self._mask))
+        # The last vector ends with the window. The lanes that it shares with the one before are hidden.
+        firsts = torch.arange(0, bias.numel(), LANES)
+        self._starts = firsts.clamp(max=n_spare + bias.numel() - LANES)
+        places = self._starts[:, None] + torch.arange(LANES) - n_spare
+        self._bias = bias.flatten()[places.clamp(min=0)].where(places >= firsts[:, None], HIDDEN_SCORE).flatten()
+        self._heads = places.flatten() % n_heads
 
     def __call__(self, step: int, queries: Tensor, edges: Incoming) -> tuple[Tensor, Tensor]:
-        start = step * queries.shape[1]
-        given = self._table, self._mask, self._bias, self._heads, start, edges.senders, edges.offsets, queries
+        starts = self._starts + step * queries.shape[1]
+        given = self._table, self._mask, self._bias, self._heads, starts, edges.senders, edges.offsets, queries
         self._table, sums, peaks = _Fused.apply(*given)
         return sums, peaks
 
 
-def _for_kernel(*items: Any) -> list[Any]:
-    return [item.detach().contiguous().numpy() if isinstance(item, Tensor) else item for item in items]
+def _for_kernel(*items: Tensor) -> list[Array]:
+    return [item.detach().contiguous().numpy() for item in items]
 
 
 class _Fused(torch.autograd.Function):
     """It hands the table on to the next step, so that all steps add their gradients to one array."""
 
     @staticmethod
-    def forward(ctx: Any, *given: Any) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(ctx: Any, *given: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         table, _, bias, *_, offsets, queries = ctx.arguments = _for_kernel(*given)
         n_nodes, n_heads, width = queries.shape
         peaks = ctx.peaks = np.full((n_nodes, n_heads, 1), HIDDEN_SCORE, table.dtype)

@@ -1,8 +1,8 @@
 """The CPU loops of DIAN's attention. They hold one receiver at a time, so nothing is stored per edge.
 
 A window's (step, head) pairs lie side by side in L lanes. `heads` [L] is each lane's head, `table` [M, 2, K, all lanes]
-has the senders' keys and values, and the window begins at its lane `start`. `offsets` [N + 1] bound each receiver's
-`senders`.
+has the senders' keys and values, and the window's vectors begin at its lanes `starts` [L / LANES]. `offsets` [N + 1]
+bound each receiver's `senders`.
 """
 
 import math
@@ -10,7 +10,17 @@ import math
 from probgraph._core.typing import Array
 from probgraph.kernels.contract import LANES
 from probgraph.kernels.cpu.compiling import entry, inner
-from probgraph.kernels.cpu.simd import exp, full, load, maximum, store
+from probgraph.kernels.cpu.simd import exp, full, load, maximum, prefetch, store
+
+_AHEAD = 2  # edges
+
+
+@inner
+def _fetch(table: Array, senders: Array, edge: int, part: int, start: int) -> None:
+    """Ask for the keys or values of a later edge. They are too scattered for the processor to foresee."""
+    sender = senders[min(edge + _AHEAD, len(senders) - 1)]
+    for row in range(table.shape[2]):
+        prefetch(table, (sender, part, row, start))
 
 
 @inner
@@ -35,7 +45,7 @@ def attend(
     mask: Array,
     bias: Array,
     heads: Array,
-    start: int,
+    starts: Array,
     senders: Array,
     offsets: Array,
     queries: Array,
@@ -52,12 +62,14 @@ def attend(
         if first == stop:
             continue
         _spread(queries[receiver], heads, scratch)
-        for lane in range(0, len(heads), LANES):
+        for vector, start in enumerate(starts):
+            lane = vector * LANES
             peak = full(table, -math.inf)
             for edge in range(first, stop):
-                score = load(bias, (lane,)) + load(mask, (senders[edge], start + lane))
+                _fetch(table, senders, edge, 0, start)
+                score = load(bias, (lane,)) + load(mask, (senders[edge], start))
                 for row in range(width):
-                    score = score + load(scratch, (row, lane)) * load(table, (senders[edge], 0, row, start + lane))
+                    score = score + load(scratch, (row, lane)) * load(table, (senders[edge], 0, row, start))
                 store(scores, (edge - first, lane), score)
                 peak = maximum(peak, score)
             store(scratch, (width, lane), peak)
@@ -65,14 +77,16 @@ def attend(
             peaks[receiver, heads[lane], 0] = max(peaks[receiver, heads[lane], 0], scratch[width, lane])
 
         _spread(peaks[receiver], heads, scratch)
-        for lane in range(0, len(heads), LANES):
+        for vector, start in enumerate(starts):
+            lane = vector * LANES
             peak = load(scratch, (0, lane))
             for row in range(width + 1):
                 store(scratch, (row, lane), 0)
             for edge in range(first, stop):
+                _fetch(table, senders, edge, 1, start)
                 mass = exp(load(scores, (edge - first, lane)) - peak)
                 for row in range(width):
-                    value = load(table, (senders[edge], 1, row, start + lane))
+                    value = load(table, (senders[edge], 1, row, start))
                     store(scratch, (row, lane), load(scratch, (row, lane)) + mass * value)
                 store(scratch, (width, lane), load(scratch, (width, lane)) + mass)
         _collect(scratch, heads, sums[receiver])
@@ -84,7 +98,7 @@ def add_gradients(
     mask: Array,
     bias: Array,
     heads: Array,
-    start: int,
+    starts: Array,
     senders: Array,
     offsets: Array,
     queries: Array,
@@ -105,20 +119,24 @@ def add_gradients(
         _spread(queries[receiver], heads, query)
         _spread(peaks[receiver], heads, peak)
         _spread(d_sums[receiver], heads, d_sum)
-        for lane in range(0, len(heads), LANES):
+        for vector, start in enumerate(starts):
+            lane = vector * LANES
             for row in range(width):
                 store(d_query, (row, lane), 0)
             for edge in range(first, stop):
-                sender, at = senders[edge], start + lane
-                score, d_mass = load(bias, (lane,)) + load(mask, (sender, at)), load(d_sum, (width, lane))
+                for part in range(2):
+                    _fetch(table, senders, edge, part, start)
+                    _fetch(d_table, senders, edge, part, start)
+                sender = senders[edge]
+                score, d_mass = load(bias, (lane,)) + load(mask, (sender, start)), load(d_sum, (width, lane))
                 for row in range(width):
-                    score = score + load(query, (row, lane)) * load(table, (sender, 0, row, at))
-                    d_mass = d_mass + load(d_sum, (row, lane)) * load(table, (sender, 1, row, at))
+                    score = score + load(query, (row, lane)) * load(table, (sender, 0, row, start))
+                    d_mass = d_mass + load(d_sum, (row, lane)) * load(table, (sender, 1, row, start))
                 mass = exp(score - load(peak, (0, lane)))
                 d_score = mass * d_mass
                 store(d_bias, (lane,), load(d_bias, (lane,)) + d_score)
                 for row in range(width):
-                    key, value = (sender, 0, row, at), (sender, 1, row, at)
+                    key, value = (sender, 0, row, start), (sender, 1, row, start)
                     store(d_query, (row, lane), load(d_query, (row, lane)) + d_score * load(table, key))
                     store(d_table, key, load(d_table, key) + d_score * load(query, (row, lane)))
                     store(d_table, value, load(d_table, value) + mass * load(d_sum, (row, lane)))

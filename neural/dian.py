@@ -81,8 +81,8 @@ class DIANNetwork(Network):
         n_nodes, hidden, n_predicted = data.n_outputs, self.mix.out_features, self.head.out_features
         # Each neighbour is encoded once, however many nodes listen to it.
         encoded, others_state = self.others(data, data.x, others_state)
-        table, mask, history = with_history(data, self.key_and_value(encoded.relu()), self.window, history)
-        attention = self._attention(table, mask)
+        recent, mask, history = with_history(data, encoded.relu(), self.window, history)
+        attention = self._attention(self.key_and_value(recent), mask)
         fixed_edges = self._incoming(data.edges, n_nodes) if data.steps is None else None
         # The silent neighbour has one entry for each step of the window at which the node itself was present.
         n_silent = self.abstain * mask[:, :n_nodes, :, None].exp().unfold(0, self.window, 1).sum(4)
