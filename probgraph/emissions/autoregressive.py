@@ -18,7 +18,7 @@ from probgraph.emissions.gaussian import Gaussian, scale_and_peak
 def residual_squares(moments: Tensor, coefficients: Tensor) -> Tensor:
     """The sum of squared errors of a regression, from the moments of its regressors and then its value."""
     residual = torch.nn.functional.pad(coefficients, (0, 1), value=-1)
-    return (residual[..., None, :] @ moments @ residual[..., None])[..., 0, 0]
+    return (residual[..., None, :] * moments * residual[..., None]).sum((-2, -1))
 
 
 def moment_matrices(statistics: Tensor) -> Tensor:
@@ -41,9 +41,18 @@ def moments_of_values(moments: Tensor, coefficients: Tensor, deviation: Tensor) 
 
     The value is `coefficients` [C, F, P] times the regressors, plus `deviation` [C, F] times the error.
     """
-    change = torch.ones_like(moments[..., 0]).diag_embed()
-    change[..., -1, :-1], change[..., -1, -1] = coefficients, deviation
-    return change @ moments @ change.mT
+    weights, result = torch.cat([coefficients, deviation[..., None]], 2), moments.clone()
+    result[..., -1, :] = result[..., :, -1] = with_value = (moments * weights[..., None, :]).sum(3)
+    result[..., -1, -1] = (with_value * weights).sum(2)
+    return result
+
+
+def _solve(gram: Tensor, cross: Tensor) -> Tensor:
+    """[..., P]. On the CPU by NumPy, which wakes no threads: see `fit_layer`."""
+    if gram.device.type == "cpu":
+        return torch.from_numpy(np.linalg.solve(gram.numpy(), cross[..., None].numpy()))[..., 0]
+    solution: Tensor = torch.linalg.solve_ex(gram, cross[..., None]).result
+    return solution[..., 0]
 
 
 @dataclass(frozen=True)
@@ -111,14 +120,14 @@ class Autoregressive(Gaussian):
     def anchored(self, parameters: Tensors, statistics: Tensor) -> Tensors:
         moments = moment_matrices(statistics).sum(0)
         gram = moments[:, :-1, :-1] + torch.eye(self.n_regressors, device=moments.device)
-        return parameters | {"shared": torch.linalg.solve_ex(gram, moments[:, :-1, -1:]).result[..., 0]}
+        return parameters | {"shared": _solve(gram, moments[:, :-1, -1])}
 
     def update(self, parameters: Tensors, statistics: Tensor) -> Tensors:
         """A weighted ridge regression at the old variance, then the variance around it; each raises the objective."""
         mass, moments = statistics[..., 0], moment_matrices(statistics)
         ridge = self.precision(mass) * parameters["variance"][..., None]
         gram, cross = moments[..., :-1, :-1] + ridge.diag_embed(), moments[..., :-1, -1] + ridge * parameters["shared"]
-        coefficients = torch.linalg.solve_ex(gram, cross[..., None]).result[..., 0]
+        coefficients = _solve(gram, cross)
         variance = torch.where(mass > UNUSED, residual_squares(moments, coefficients) / mass, parameters["variance"])
         return parameters | {"coefficients": coefficients, "variance": variance.clamp(min=self.min_variance)}
 

@@ -79,13 +79,17 @@ class LayerData:
 
 
 def fit_layer(start: Fitted, data: LayerData, schedule: Schedule, watch: Callable[[Fitted], None]) -> Fitted:
-    """EM, going on from `start`'s history. `watch` sees the fit after each iteration but the last."""
+    """EM, going on from `start`'s history. `watch` sees the fit after each iteration but the last.
+
+    Even on small tensors, torch's `log`, `matmul` and `solve` wake its threads, which then spin for milliseconds on
+    the cores that the kernels need. So the M-steps that follow fast kernels do without them.
+    """
     max_iter, tol, pseudocount = schedule
     layer, family, history = start.layer, data.family, list(start.history)
     while True:
         log_likelihood, counts, statistics = data.expectations(layer)
         emission = layer.emission if history else family.anchored(layer.emission, statistics)
-        log_prior = pseudocount * layer.transition.log().sum() + family.log_prior(emission)
+        log_prior = torch.xlogy(pseudocount, layer.transition).sum() + family.log_prior(emission)
         counts, emission = counts + pseudocount, family.update(emission, statistics)
         layer = Layer(layer.depth, counts / counts.sum(2, keepdim=True), emission)
         history.append((float(log_likelihood + log_prior) + data.log_jacobian) / data.n_observed)

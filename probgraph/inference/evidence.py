@@ -18,7 +18,7 @@ from probgraph.emissions.autoregressive import as_statistics, moments_of_values
 from probgraph.emissions.base import Emission, log_terms
 from probgraph.emissions.distinct import distinct_rows
 from probgraph.emissions.tracked import Counts, Tracked
-from probgraph.kernels.contract import LANES, LOOKUP, PLAIN, QUADRATIC, Evidence, Expectations
+from probgraph.kernels.contract import LANES, LOOKUP, PLAIN, QUADRATIC, Disposable, Evidence, Expectations
 from probgraph.kernels.gpu import regression as gpu_regression
 from probgraph.kernels.tiling import Tiling
 
@@ -136,7 +136,7 @@ class RegressionEvidence(EvidenceSource):
             return _plain(gpu_regression.log_densities(self.columns, table, self.values))
         from probgraph.kernels.cpu import regression
 
-        return _plain(regression.log_densities(self.columns, self.widths, table, self.values))
+        return Disposable(*_plain(regression.log_densities(self.columns, self.widths, table, self.values)))
 
     def _moments(self, table: Tensor, expectations: Expectations) -> tuple[Tensor, Tensor]:
         """[C, F]: the mass; and [C, F, K, K]: the expected products of the columns."""

@@ -64,6 +64,10 @@ class Evidence(NamedTuple):
     table: Tensor  # [entries, states, terms]
 
 
+class Disposable(Evidence):
+    """PLAIN evidence that nothing reads again, so that an E-step may write `smoothed` over it."""
+
+
 class Filtering(NamedTuple):
     """The forward pass. Distributions are all zeros before a chain's first step."""
 

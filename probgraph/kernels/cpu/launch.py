@@ -8,7 +8,7 @@ from torch import Tensor
 
 from probgraph._core.memory import aligned_empty, allocate
 from probgraph._core.typing import Array
-from probgraph.kernels.contract import LANES, QUADRATIC, Chains, Evidence, Expectations, Filtering
+from probgraph.kernels.contract import LANES, QUADRATIC, Chains, Disposable, Evidence, Expectations, Filtering
 from probgraph.kernels.cpu.compiling import Result, in_parallel, row_bounds
 from probgraph.kernels.cpu.joining import joined
 from probgraph.kernels.cpu.products import padded, pair_sums
@@ -86,8 +86,12 @@ def forward(chains: Chains, transition: Tensor, evidence: Evidence) -> Filtering
 def forward_backward(chains: Chains, transition: Tensor, evidence: Evidence, keep_smoothed: bool) -> Expectations:
     problem = _problem(chains, transition, evidence)
     reverse = padded(transition.numpy()[:, :-1].swapaxes(1, 2), problem.values.dtype)
-    n_kept_rows = len(problem.flags) if keep_smoothed else 0
-    smoothed = aligned_empty((n_kept_rows, transition.shape[2], LANES), reverse.dtype)
+    if keep_smoothed and isinstance(evidence, Disposable) and chains.joins is None:
+        smoothed = problem.values  # each tile's are still in the cache
+    else:
+        smoothed = aligned_empty(
+            (len(problem.flags) if keep_smoothed else 0, transition.shape[2], LANES), reverse.dtype
+        )
 
     def sweep(part: Problem, ends: Ends) -> list[tuple[float, Array, Array]]:
         def run(first: int, stop: int) -> tuple[float, Array, Array]:

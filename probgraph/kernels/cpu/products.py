@@ -75,8 +75,8 @@ class _Emitter:
         return [self.smaller(self.plus(first, offset), self.plus(count, -1)) for offset in range(size)]
 
     @contextmanager
-    def loop(self, stop: Any, step: int = 1) -> Iterator[Any]:
-        bounds = [self.integer(value) for value in (0, stop, step)]
+    def loop(self, stop: Any, step: int = 1, start: Any = 0) -> Iterator[Any]:
+        bounds = [self.integer(value) for value in (start, stop, step)]
         with cgutils.for_range_slice(self.builder, *bounds) as (index, _):
             yield index
 
@@ -166,7 +166,7 @@ def _pair_adder(*, is_symmetric: bool) -> Any:
             height = min((_N_REGISTERS - 1) // (size + 1), 3 if is_symmetric else size)
             with emit.loop(n_right, size) as first_i, emit.loop(n_left, height) as first_k:
                 ks, states = emit.block(first_k, height, n_left), emit.block(first_i, size, n_right)
-                with emit.loop(emit.plus(ks[-1], 1) if is_symmetric else emit.length(sums, 0)) as slot:
+                with emit.loop(emit.length(sums, 0), start=first_k if is_symmetric else 0) as slot:
                     totals = emit.sums(height, size)
                     with emit.loop(n_steps) as step, emit.loop(LANES, emit.width) as lane:
                         share = None if context is None else emit.register(context, step, slot, lane)
@@ -190,7 +190,7 @@ def _pair_adder(*, is_symmetric: bool) -> Any:
 #     sums[j, k, i] += sum over t < n_steps of context[t, j] * left[t, k] * right[t, i].
 # A `context` of None stands for one slot.
 add_pairs = _pair_adder(is_symmetric=False)
-add_symmetric_pairs = _pair_adder(is_symmetric=True)  # where `context` is `left`: only the entries with j <= k
+add_symmetric_pairs = _pair_adder(is_symmetric=True)  # where `context` is `left`: only the entries with j >= k
 
 
 def pair_sums(n_slots: int, n_left: int, n_right: int, dtype: np.dtype[Any]) -> Array:

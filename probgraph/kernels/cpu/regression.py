@@ -199,7 +199,7 @@ def moments(columns: Tensor, widths: Tensor, table: Tensor, smoothed: Tensor) ->
     signal, noise = gram.diagonal(0, 2, 3).sum(0).max(1), (mass * variance).sum(0)
     if dtype == np.float32 and np.any(signal > _MOST_SIGNAL * noise):
         return moments(columns.double(), widths.double(), table, smoothed.double())
-    upper = np.zeros((n_states, n_features, width, width))
-    upper[..., :-1, :-1] = gram * (1 + _ROUNDINGS * float(np.finfo(dtype).eps) * np.eye(width - 1))
-    upper[..., :-1, -1], upper[..., -1, -1] = cross[:, :, 0], scalars[:, :, 0, 1]
-    return torch.from_numpy(mass), torch.from_numpy(np.triu(upper) + np.triu(upper, 1).swapaxes(2, 3))
+    lower = np.zeros((n_states, n_features, width, width))
+    lower[..., :-1, :-1] = gram * (1 + _ROUNDINGS * float(np.finfo(dtype).eps) * np.eye(width - 1))
+    lower[..., -1, :-1], lower[..., -1, -1] = cross[:, :, 0], scalars[:, :, 0, 1]
+    return torch.from_numpy(mass), torch.from_numpy(np.tril(lower) + np.tril(lower, -1).swapaxes(2, 3))
