@@ -1,5 +1,6 @@
 """Prediction, forecasts, samples and decoding."""
 
+import copy
 import itertools
 
 import numpy as np
@@ -17,13 +18,14 @@ from tests.oracles.reference import enumerate_paths
 families = pytest.mark.parametrize("family", FAMILIES)
 
 
-def tiny_binary(device):
+@pytest.fixture(scope="module")
+def tiny_binary():
     """A fitted model, and a history with a gap on a cycle of two nodes."""
     rng, edges = np.random.default_rng(0), [[0, 1], [1, 0]]
     x = np.zeros((60, 2))
     for step in range(1, 60):
         x[step] = rng.random(2) < 0.1 + 0.8 * x[step - 1, ::-1]
-    model = pg.HMM4G(2, 2, max_iter=8, emission="bernoulli", device=device).fit(pg.TemporalGraph(x, edges))
+    model = pg.HMM4G(2, 2, max_iter=8, emission="bernoulli", device="cpu").fit(pg.TemporalGraph(x, edges))
     return model, pg.TemporalGraph([[1, 0], [np.nan, 1]], edges)
 
 
@@ -38,15 +40,15 @@ def futures_by_enumeration(model, history, horizon):
     return futures, np.array(chances)
 
 
-def test_one_step_forecasts_equal_enumeration(device):
-    model, history = tiny_binary(device)
+def test_one_step_forecasts_equal_enumeration(tiny_binary, device):
+    model, history = copy.copy(tiny_binary[0]).set_params(device=device), tiny_binary[1]
     futures, chances = futures_by_enumeration(model, history, 1)
     assert_allclose(model.predict(history)[-1, :, 0], chances @ futures[:, 0], atol=1e-5)
     assert_allclose(model.forecast(history, 1, n_samples=2).mean[0, :, 0], chances @ futures[:, 0], atol=1e-5)
 
 
-def test_paths_follow_the_joint_distribution_of_the_future():
-    model, history = tiny_binary("cpu")
+def test_paths_follow_the_joint_distribution_of_the_future(tiny_binary):
+    model, history = tiny_binary
     futures, chances = futures_by_enumeration(model, history, 3)
     forecast = model.forecast(history, 3, n_samples=50_000)
     codes = forecast.samples.reshape(-1, 6) @ 2 ** np.arange(6)[::-1]
