@@ -51,10 +51,11 @@ if __name__ == "__main__":
             Path(table_path(f"hungary_chickenpox/hungary_{name}.csv")).resolve()
             for name in ("chickenpox", "county_edges")
         ]
+        bare = median_seconds(lambda: subprocess.run([sys.executable, "-c", "import torch"], check=True))
         for name in ("embed", "score", "forecast"):
-            print_row(
-                f"probgraph {name} on hungary_chickenpox", f"{command(folder, name, files[0], '-e', files[1]):.1f} s"
-            )
+            # The best of three, since the first may compile.
+            best = min(command(folder, name, files[0], "-e", files[1]) for _ in range(3))
+            print_row(f"probgraph {name} on hungary_chickenpox", f"{best:.1f} s, {best / bare:.1f}x `import torch`")
         for name in ("chickenpox", "tennis"):
             for options in ("--models mean,linear,hmm4g --quick", "--models hmm4g-ridge"):
                 print_row(
