@@ -7,7 +7,7 @@ import pandas as pd
 
 from probgraph.reading import clocks, columns, labels, names, parsing
 from probgraph.reading.request import Names, as_list
-from probgraph.reading.tables import NUMBERS, Table, kind_of
+from probgraph.reading.tables import NUMBERS, VALUES, Table, kind_of
 
 WIDEST_LIST = 5  # columns, of a list with no header
 _CLEARLY = 3  # times as much overlap as the other pair of columns has
@@ -63,7 +63,8 @@ def holds_events(table: Table) -> bool:
     if len(table.columns) <= WIDEST_LIST and table.is_text and lacks_header(table):
         # A header may have numbers too: the nodes of a wide table, or the times of one with times across.
         first, *later = ("number" if parsing.is_number(cell) else kind_of([cell]) for cell in table.first_row)
-        return first == "number" or ("text" in later and first in ("dates", table.kind(table.columns[0])))
+        below = table.kind(table.columns[0])
+        return below in VALUES if first == "number" else first == below and "text" in later
     if request.source is not None or request.target is not None or (ends := named_ends(table)) is None:
         return False
     others = [name for name in columns.apart_from(table, ends) if not names.is_among(name, names.WEIGHT)]

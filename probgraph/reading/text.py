@@ -20,6 +20,7 @@ from probgraph.reading import names, parsing
 SPACES = " "  # as a separator, any run of spaces and tabs
 _BLOCK, _LONGEST_LINE = 1 << 18, 1 << 23  # characters
 _FEWEST_LINES, _MOST_LINES = 10, 200  # that are sniffed, or searched for footnotes
+_MOST_TITLE_ROWS = 30  # that are as wide as the table
 _TOP_COMMENT = re.compile(r"[#%]+([ \t].*)?|sep=.|")
 _SPACED_NUMBERS = re.compile(r"(?=.*\d +\d)[\d\s.eE+-]*")  # KONECT has both spaces and tabs in a row
 _DATE_THEN_HOUR = re.compile(r"(?<=\d{4}-\d\d-\d\d) (?=\d\d:\d\d)")
@@ -63,7 +64,9 @@ def _count_title_rows(rows: list[Row], width: int, holds_values: bool) -> int:
         or (len(row) == width and sum(map(bool, row)) > 2)  # data with no last value
         or (_has_names(row) and _has_numbers(below[1:]))  # a header that is too short, which is reported
     }
-    timed = [number for number, row in reaching.items() if names.likeliest(row, names.TIME[:1])]
+    timed = [
+        number for number, row in islice(reaching.items(), _MOST_TITLE_ROWS) if names.likeliest(row, names.TIME[:1])
+    ]
     if holds_values and timed and not any(cell[:1].isdigit() for cell in rows[timed[0]]):  # as a row of values would
         return timed[0]
     for number, (row, below) in zip(reaching, pairwise([*reaching.values(), []]), strict=False):

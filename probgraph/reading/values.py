@@ -143,12 +143,10 @@ def _hold_values(table: Table, frame: pd.DataFrame, numeric: list[str], is_long:
     def holds_values(name: str) -> bool:
         if names.is_among(name, names.SPARE_TIME) or (table.has_header and re.fullmatch("column 1|Unnamed: 0", name)):
             return False
-        is_label = names.is_among(name, names.NODE) or names.is_id(name)
-        if is_label and (is_long or table.kind(name) == "empty"):
-            return False
-        if table.kind(name) != "empty":
-            return True
-        kind = kind_of(map(str, frame[name].dropna().unique()), table.request.missing)  # of its later cells
+        if (kind := table.kind(name)) == "empty":  # so far
+            kind = kind_of(map(str, frame[name].dropna().unique()), table.request.missing)
+        if names.is_among(name, names.NODE) or names.is_id(name):
+            return kind in VALUES and not is_long and kind != "empty"
         return kind in VALUES and not (is_long and kind == "empty" and len(numeric) > 1)
 
     return list(filter(holds_values, numeric))
