@@ -77,7 +77,7 @@ def read_cells(
                 part[place] = codes[len(codes) - len(cells) :].astype(np.int32) - 1
             is_used = is_used | is_filled
         parts.append(part if is_used.all() else part[is_used])
-        chunks.chunksize = max([n_rows, *map(len, seen.values())])  # each chunk goes over the labels so far
+        chunks.chunksize = n_rows + 2 * sum(map(len, seen.values()))  # each chunk goes over the labels so far
     frame = pd.concat([part for part in parts if len(part)] or parts[:1])
     for place, distinct in seen.items():
         if labels[place] != "O" and (np.strings.str_len(distinct) == distinct.itemsize).any():  # one was cut short

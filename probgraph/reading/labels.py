@@ -111,7 +111,7 @@ def note_slips(table: Table, labels: pd.Index, kind: str = "nodes") -> None:
 
 def positions_among(labels: pd.Index, nodes: pd.Index) -> Array:
     """Matched as text, so that 7 and "7" meet; -1 for an unknown label."""
-    if labels.dtype.kind in "iu" and nodes.dtype.kind in "iu":
+    if labels is nodes or (labels.dtype.kind in "iu" and nodes.dtype.kind in "iu"):
         return nodes.get_indexer(labels)
     numbers = {parsing.looks(parsing.label(node)): number for number, node in enumerate(nodes.tolist())}
     return np.array([numbers.get(parsing.looks(parsing.label(label)), -1) for label in labels.tolist()], np.int64)
