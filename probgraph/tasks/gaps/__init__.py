@@ -1,0 +1,1 @@
+"""Filling missing values. `imputation` joins the parts, and docs/gaps.md describes the method."""

@@ -1,0 +1,156 @@
+"""All that hints at a missing value: the Gaussian field's mean, and rival estimates that it cannot express."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy.signal import lfilter
+
+from probgraph._core.typing import Array
+from probgraph.tasks.gaps.field import Terms, fit_field, likeness, likest, regress
+
+_CLOSEST, _NAMED = 10, 5  # how many of the likest series inform a clue, and how many are clues themselves
+_DECAYS = (0.5, 0.85, 0.95, 0.99)
+_AGREEMENT_DECAY = 0.9
+_SHIFTS = (-4, -1, 1, 4)
+_FARTHEST = 1000  # steps, which stands for no value on that side
+
+
+class Evidence(NamedTuple):
+    """What is known of S series over T steps. Values are standardised, and NaN where unknown."""
+
+    z: Array  # [S, T]
+    guesses: Sequence[Array]  # each [S, T]: the hidden Markov model's, and the mean of the graph's neighbours
+    linked: Array  # [S, S] booleans
+    features: Array  # [S]: the number of each series' feature
+    traits: Array  # [S, K]
+    seasons: Sequence[int]  # the periods at which steps repeat
+    phases: Array  # [2, T]: each step's place in a short and a long season
+
+
+class Clues(NamedTuple):
+    """For M entries."""
+
+    estimate: Array  # [M]: the field's mean
+    scale: Array  # [M]: a rough size of its error
+    rivals: Array  # [M, R]: other estimates, as distances from it in that scale
+    setting: Array  # [M, K]: what may say which of them to trust
+
+
+class _Sides:
+    """Each entry's nearest observed steps, before and after it."""
+
+    def __init__(self, seen: Array) -> None:
+        steps = np.arange(seen.shape[1], dtype=np.int32)
+        before = np.maximum.accumulate(np.where(seen, steps, -1), 1)
+        after = np.minimum.accumulate(np.where(seen, steps, len(steps))[:, ::-1], 1)[:, ::-1]
+        has_before, has_after = before >= 0, after < len(steps)
+        self.since = np.where(has_before, steps - before, _FARTHEST).astype(np.float32)
+        self.until = np.where(has_after, after - steps, _FARTHEST).astype(np.float32)
+        rows = len(steps) * np.arange(len(seen))[:, None]
+        self._before = rows + np.where(has_before, before, after).clip(max=len(steps) - 1)
+        self._after = rows + np.where(has_after, after, before).clip(min=0)
+        self._share = self.since / (self.since + self.until).clip(min=1)
+
+    def ends(self, values: Array) -> tuple[Array, Array]:
+        return values.take(self._before), values.take(self._after)
+
+    def interpolated(self, values: Array) -> Array:
+        earlier, later = self.ends(values)
+        return earlier + self._share * (later - earlier)
+
+
+def _nearby_mean(values: Array, decay: float) -> Array:
+    """[S, T]: of the values on both sides, weighted by `decay` per step. It is the series' own mean far from any."""
+
+    def total(terms: Array) -> Array:
+        coefficients, terms = np.array([[1, 0], [1, -decay]], np.float32), terms.astype(np.float32, copy=False)
+        # The constant keeps a long gap from decaying into subnormal numbers, which are slow.
+        return lfilter(*coefficients, terms + 1e-20) + lfilter(*coefficients, terms[:, ::-1] + 1e-20)[:, ::-1]
+
+    seen, values = ~np.isnan(values), np.nan_to_num(values)
+    overall = values.sum(1, keepdims=True) / (seen.sum(1, keepdims=True) + 1e-6)
+    return ((total(values) + 0.05 * overall) / (total(seen) + 0.05)).astype(np.float32)
+
+
+def _group_mean(values: Array, groups: Array) -> Array:
+    """[S, T]: of each row's values in the same group [T] of columns, shrunk towards 0."""
+    cells = (groups.max() + 1) * np.arange(len(values))[:, None] + groups
+    sums, counts = (np.bincount(cells.ravel(), terms.ravel()) for terms in (np.nan_to_num(values), ~np.isnan(values)))
+    return (sums / (counts + 1)).astype(np.float32)[cells]
+
+
+def _by_recent_agreement(z: Array, mean: Array, closest: Array, scores: Array, sides: _Sides) -> list[Array]:
+    """Two means of the `closest` series, weighted by how well each has followed `z` around that step.
+
+    The first adds each one's usual distance from `z` there. Then come the total weight, and the variance among them.
+    """
+    total, plain, shifted, squares = np.zeros((4, *z.shape))
+    for other, score in zip(closest.T, scores.T, strict=True):
+        distance = z - mean[other]
+        usual = _nearby_mean(distance, _AGREEMENT_DECAY)
+        unsteadiness = _nearby_mean(np.square(distance - usual), _AGREEMENT_DECAY) + 0.003
+        weight = (score[:, None] > 0) * np.where(np.isnan(z[other]), 0.3, 1) / np.square(unsteadiness)
+        estimate = mean[other] + np.nan_to_num(usual + sides.interpolated(distance)) / 2
+        total += weight
+        plain += weight * mean[other]
+        shifted += weight * estimate
+        squares += weight * np.square(estimate)
+    total += 1e-3
+    return [shifted / total, plain / total, total, squares / total - np.square(shifted / total)]
+
+
+def gather_clues(evidence: Evidence, wanted: Array) -> Clues:
+    """For the `wanted` entries [S, T], in their order in memory. Those are missing in `evidence`."""
+    z, seen = evidence.z, ~np.isnan(evidence.z)
+    sides, alike = _Sides(seen), likeness(z, evidence.linked)
+    line = np.nan_to_num(sides.interpolated(z))
+    field, mean = fit_field(z, line, alike, evidence.seasons)
+
+    closest, scores = likest(alike, _CLOSEST)
+    weights = np.zeros_like(alike)
+    np.add.at(weights, (np.arange(len(z))[:, None], closest), scores**2)
+    weights /= weights.sum(1, keepdims=True) + 1e-6
+    around = weights @ mean
+    regressed = mean - regress(mean, seen, Terms.on(closest, scores, (0, 1))).errors(mean)
+    *agreed, agreement, disagreement = _by_recent_agreement(z, mean, closest, scores, sides)
+    # How far each observed value is from what all the others make of it.
+    surprise = np.where(seen, field.gradient(mean) / field.precisions[:, None], np.nan)
+    distance = np.minimum(sides.since, sides.until)
+    unrest, deviation = _nearby_mean(np.abs(surprise), 0.9), field.precisions[:, None] ** -0.5
+    scale = (unrest + 0.3 * deviation) * distance.clip(1, 30) ** 0.3
+
+    def rivals() -> Iterator[Array]:
+        yield from (*evidence.guesses, line, *sides.ends(z), _nearby_mean(z, 0.7), np.zeros_like(z), *agreed)
+        for others in (around, regressed):
+            yield from (others, others + sides.interpolated(z - others))
+        yield from (regressed + end for end in sides.ends(z - regressed))
+        yield from (regressed + _nearby_mean(z - regressed, decay) for decay in _DECAYS)
+        for other, score in zip(closest.T[:_NAMED], scores.T, strict=False):
+            values = np.where(score[:, None] > 0, mean[other], np.nan)
+            yield from (values, values + sides.interpolated(z - values))
+        for shift in _SHIFTS:
+            yield np.roll(mean, shift, 1)
+        for phases in evidence.phases:
+            profile = _group_mean(z, phases)
+            yield from (profile, profile + sides.interpolated(z - profile), mean + _group_mean(surprise, phases))
+        yield mean + _group_mean(surprise.T, evidence.features).T
+
+    def setting() -> Iterator[Array]:
+        yield from (mean, np.log1p(sides.since) / 2, np.log1p(sides.until) / 2, np.log(scale), np.log(deviation))
+        yield np.log(_nearby_mean(np.abs(surprise), 0.5) / unrest.clip(min=1e-4) + 0.1)
+        yield np.log(_nearby_mean(np.abs(z - regressed), 0.95) + 0.02)
+        yield from (np.log(agreement), np.log(disagreement + 1e-3))
+        yield np.log(weights @ np.square(mean - line) + 1e-3) / 2
+        yield np.log(weights @ np.nan_to_num(np.abs(surprise) / deviation) + 0.1)
+        yield from (weights @ seen, seen.mean(0), weights @ np.log1p(distance))
+        yield from (*seen[closest.T[:3]], *scores.T[:3, :, None], *evidence.traits.T[..., None])
+
+    entries = np.nonzero(wanted)
+
+    def columns(arrays: Iterator[Array]) -> Array:
+        return np.array([np.broadcast_to(array, z.shape)[entries] for array in arrays], np.float32).T
+
+    estimate, scale_of_entries = mean[entries], scale[entries]
+    distances = np.nan_to_num((columns(rivals()) - estimate[:, None]) / scale_of_entries[:, None])
+    return Clues(estimate, scale_of_entries, distances, columns(setting()))
