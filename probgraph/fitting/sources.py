@@ -17,6 +17,7 @@ from probgraph.inference.carry import NO_PAST
 from probgraph.inference.chunking import ChunkedRunner
 from probgraph.inference.evidence import EvidenceSource, evidence_source
 from probgraph.inference.layer import Layer
+from probgraph.inference.occupancy import Occupancy, Smoothed, smoothed_runs
 from probgraph.inference.stack import Stack
 from probgraph.kernels.contract import LANES, Chains
 from probgraph.kernels.tiling import Tiling
@@ -30,6 +31,7 @@ class InMemory:
     def __init__(self, graphs: Sequence[TemporalGraph], empty: Stack, device: torch.device) -> None:
         """`empty` is the stack with no layers yet."""
         self._stack, self._batch = empty, empty.batch([empty.prepare(graph, device) for graph in graphs])
+        self._graphs, self.preprocessor = graphs, empty.preprocessor
         self._context: Tensor | None = None
         self._depth = 0
 
@@ -39,6 +41,11 @@ class InMemory:
             self._context, _ = self._stack.context.above(layer.filter(self._batch, self._context), NO_PAST)
         self._depth = len(below)
         return LayerData.of(self._batch, len(below), n_states, self._context)
+
+    def occupancy(self, below: Sequence[Layer], layer: Layer) -> Occupancy:
+        """Of the layer that was last asked `for_layer`."""
+        parts = [(self._graphs, Smoothed.of(layer, self._batch, self._context))]
+        return Occupancy.of(parts, self.preprocessor.features, self._batch.ranks)
 
 
 class _Regrouped:
@@ -81,8 +88,14 @@ class InBlocks:
     def __init__(self, graphs: Sequence[TemporalGraph], empty: Stack, device: torch.device, room: int) -> None:
         """`empty` is the stack with no layers yet."""
         self._graphs, self._stack, self._device, self._room = graphs, empty, device, room
+        self.preprocessor = empty.preprocessor
         self._spill, self._sums = Spill(), torch.zeros(2, dtype=torch.float64)
         self._blocks = [self._stowed(arrays) for graph in graphs for arrays in self._values_by_node(graph)]
+
+    def occupancy(self, below: Sequence[Layer], layer: Layer) -> Occupancy:
+        runner = ChunkedRunner(replace(self._stack, layers=[*below, layer]), self._device, self._room)
+        parts = smoothed_runs(runner, self._graphs)
+        return Occupancy.of(parts, self.preprocessor.features, self._graphs[0].ranks)
 
     def _tiles_per_block(self, graph: TemporalGraph) -> int:
         return max(1, self._room // _BLOCK_SHARE // len(graph) // LANES)
@@ -101,7 +114,7 @@ class InBlocks:
     def _stowed(self, arrays: Tensors) -> _Block:
         flags, x = arrays.pop("flags").flatten(0, 1), arrays.pop("x").transpose(0, 1)
         inputs = {name: array.transpose(0, 1) for name, array in arrays.items()}
-        tiling, preprocessor = Tiling([(len(x), x.shape[1])], self._device), self._stack.preprocessor
+        tiling, preprocessor = Tiling([(len(x), x.shape[1])], self._device), self.preprocessor
         evidence = evidence_source(preprocessor.family, [x], [inputs], tiling, preprocessor.dtype)
         return _Block(tiling.offsets, self._spill.put(flags), self._spill.stow(evidence))
 
@@ -119,7 +132,7 @@ class InBlocks:
 
     def for_layer(self, below: Sequence[Layer], n_states: int) -> LayerData:
         """What the layer on top of `below` learns from."""
-        spill, device, preprocessor = Spill(), self._device, self._stack.preprocessor
+        spill, device, preprocessor = Spill(), self._device, self.preprocessor
         contexts = list(self._contexts(below, spill)) if below else []
 
         def parts() -> Iterator[tuple[Chains, EvidenceSource]]:

@@ -23,6 +23,8 @@ class Layer:
     # A variational layer's parameters are its posterior mean, and its results average over these draws.
     draws: Sequence["Layer"] = ()
     posterior: Tensors = field(default_factory=dict)
+    # The `mean` and `std` [C, F] of each state's training values, where the parameters are in other units.
+    measures: Tensors = field(default_factory=dict)
 
     @property
     def n_states(self) -> int:

@@ -34,16 +34,18 @@ def _flat(layer: Layer) -> Tensors:
 def _layer(depth: int, tensors: Tensors) -> Layer:
     stacked = take_prefixed("draws.", tensors)
     draws = [_layer(depth, dict(zip(stacked, values, strict=True))) for values in zip(*stacked.values(), strict=True)]
-    return Layer(
-        depth, tensors["transition"], take_prefixed("emission.", tensors), draws, take_prefixed("posterior.", tensors)
+    emission, posterior, measures = (
+        take_prefixed(f"{part}.", tensors) for part in ("emission", "posterior", "measures")
     )
+    return Layer(depth, tensors["transition"], emission, draws, posterior, measures)
 
 
 def layer_tensors(layers: Sequence[Layer]) -> Tensors:
     """All the layers' parameters, by their names in a file."""
     tensors: Tensors = {}
     for layer in layers:
-        tensors |= add_prefix(f"layers.{layer.depth}.", _flat(layer) | add_prefix("posterior.", layer.posterior))
+        own = _flat(layer) | add_prefix("posterior.", layer.posterior) | add_prefix("measures.", layer.measures)
+        tensors |= add_prefix(f"layers.{layer.depth}.", own)
         for name in _flat(layer) if layer.draws else ():
             tensors[f"layers.{layer.depth}.draws.{name}"] = torch.stack([_flat(draw)[name] for draw in layer.draws])
     return tensors

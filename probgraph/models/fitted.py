@@ -68,8 +68,15 @@ class StackEstimator(BaseEstimator):
 
     @property
     def emission_(self) -> list[dict[str, Array]]:
-        """Per layer, the emission parameters by name. With scale="node", they are those of an unseen node."""
-        return [self._emission(layer) for layer in self._up_to().layers]
+        """Per layer, the emission parameters by name, with the states from low values to high.
+
+        With scale="node", lags, seasons or covariates, `mean` and `std` are those of each state's training values.
+        With scale="node", the others are those of a node of average level and spread.
+        """
+        return [
+            self._emission(layer) | {name: values.numpy().copy() for name, values in layer.measures.items()}
+            for layer in self._up_to().layers
+        ]
 
     @property
     def regressors_(self) -> list[str]:
@@ -116,7 +123,8 @@ class StackEstimator(BaseEstimator):
 
     def _emission(self, layer: Layer) -> dict[str, Array]:
         family, scaling = self._stack.preprocessor.family, self._stack.preprocessor.scaling
-        described = family.describe(layer.emission, scaling.centre[-1], scaling.spread[-1])
+        rows = slice(None if scaling.nodes.empty else -1)  # the last row is pooled, and far wider than a node's own
+        described = family.describe(layer.emission, scaling.centre[rows].mean(0), scaling.spread[rows].mean(0))
         return {name: value.numpy().copy() for name, value in described.items()}
 
     def _parameters(self, layer: Layer) -> dict[str, Array]:

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -19,6 +20,7 @@ from probgraph.emissions.registry import built_in
 from probgraph.emissions.tracked import Counts, Tracked
 from probgraph.fitting.copula import learn_dependence
 from probgraph.fitting.em import Fitted, LayerData, Schedule, fit_layer, start_layer
+from probgraph.fitting.numbering import from_low_to_high
 from probgraph.fitting.sources import InBlocks, InMemory
 from probgraph.fitting.survey import TrainingValues, learn_preprocessor
 from probgraph.inference.chunking import ChunkedRunner, capacity, device_for, fits, working_bytes
@@ -47,7 +49,7 @@ class HMM4G(BaseHMM4G, HMM4GSettings):
     Layer 0 is an HMM that all nodes share. Each later layer lets the neighbours' states in the layer below steer its
     transitions. After `fit`, call:
 
-    - `transform` for node embeddings, and `filter`, `smooth` or `decode` for the hidden states;
+    - `transform` for node embeddings, and `describe_states`, `filter`, `smooth` or `decode` for the hidden states;
     - `score` and `score_samples` for log-likelihoods, and `anomalies` for the unusual values;
     - `forecast` and `predict` for the future, `impute` for gaps, and `stream` to go on step by step;
     - `save`, and later `probgraph.load`.
@@ -239,7 +241,9 @@ class HMM4G(BaseHMM4G, HMM4GSettings):
         below = [fitted.layer for fitted in progress.layers[: start.layer.depth]]
         data = source.for_layer(below, self.n_states)
         fitted = fit_layer(start, data, Schedule(self.max_iter, self.tol, self.pseudocount), watch)
-        watch(self._refine(fitted, data, rng, report))
+        layer = from_low_to_high(fitted.layer, source.preprocessor, partial(source.occupancy, below))
+        refined = self._refine(fitted._replace(layer=layer), data, rng, report)
+        watch(refined._replace(layer=replace(refined.layer, measures=layer.measures)))
 
     def _training_place(self, graphs: list[TemporalGraph], bytes_each: int) -> tuple[torch.device, int]:
         """The fit's device, and how many node-steps it may hold at once."""

@@ -1,6 +1,7 @@
 """The estimators' methods about hidden states: embeddings, filtering, smoothing and decoding."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial, reduce
 
 import pandas as pd
@@ -13,7 +14,9 @@ from probgraph.data.graph import TemporalGraph
 from probgraph.data.graph_lists import Graphs, PerGraph, as_graph_list, in_kind, require_unsharded, to_numpy_like
 from probgraph.fitting.pruning import state_usage
 from probgraph.inference.embedding import POOLS, EmbeddingSpec, embed_pooled, embed_rows
+from probgraph.inference.occupancy import Occupancy, smoothed_runs
 from probgraph.models.fitted import StackEstimator
+from probgraph.tasks.state_table import state_table
 
 
 class StateMethods(StackEstimator):
@@ -126,6 +129,30 @@ class StateMethods(StackEstimator):
         batch = self._batch(graphs).uncut()
         paths = batch.tiling.unpack_all(self._up_to(layer).decode(batch)[:, None])
         return to_numpy_like(graphs, (path[..., 0].long() for path in paths))
+
+    def describe_states(self, graphs: Graphs, layer: int = -1) -> pd.DataFrame:
+        """Say what each of a layer's states means, in the units of the data.
+
+        Every figure is measured on `graphs`, with each node-step shared among its smoothed states.
+
+        Parameters
+        ----------
+        graphs : TemporalGraph or list of them
+            The data.
+        layer : int
+            The layer that answers; -1 is the last.
+
+        Returns
+        -------
+        DataFrame
+            A row per state: its `share` of the steps; the `mean` and `std` of its values, or `mean_<feature>` and so
+            on for several features; its mean `duration` in steps; the state that most often comes `next`, and in what
+            `next_share` of the moves; and the neighbours' state in the layer below that it is most `pushed_by`, with
+            the `push`, the factor on the chance of entering it. What the data do not show is missing.
+        """
+        stack, items = self._up_to(layer), as_graph_list(graphs)
+        parts = smoothed_runs(replace(self._runner(items), stack=stack), items)
+        return state_table(Occupancy.of(parts, self.features_, items[0].ranks), self.features_)
 
     def state_usage(self, graphs: Graphs, layer: int = -1) -> pd.DataFrame:
         """Find which of a layer's states the data need.
