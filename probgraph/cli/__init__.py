@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 import probgraph as pg
-from probgraph.cli.commands import compare, demo, embed, fit, forecast, reproduce, score
+from probgraph.cli.commands import compare, demo, embed, fit, forecast, impute, reproduce, score, states
 from probgraph.cli.messages import in_options
 from probgraph.cli.options import with_groups
 
@@ -25,7 +25,17 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (demo.demo, fit.fit, embed.embed, score.score, forecast.forecast, compare.compare, reproduce.reproduce):
+for command in (
+    demo.demo,
+    fit.fit,
+    states.states,
+    embed.embed,
+    score.score,
+    forecast.forecast,
+    impute.impute,
+    compare.compare,
+    reproduce.reproduce,
+):
     app.command()(with_groups(command))
 
 

@@ -10,15 +10,19 @@ import probgraph as pg
 from probgraph.cli.messages import N_RANKS, counted, flag, in_options, note
 from probgraph.cli.options import Data
 from probgraph.data.graph import TemporalGraph
+from probgraph.reading.layout import TracedFile
 
 _LISTS = ("time", "node", "features", "targets", "covariates", "edge_time", "coordinates", "missing")
 _MOST_FEATURES_NAMED = 6
 
 
-def load_graphs(data: Data, *, may_share: bool = False, predicts_targets: bool = False) -> list[TemporalGraph]:
+def load_graphs(
+    data: Data, *, may_share: bool = False, predicts_targets: bool = False, source: TracedFile | None = None
+) -> list[TemporalGraph]:
     """One graph, or several with --max-gap. With `may_share`, each process of torchrun gets its share of the nodes.
 
-    Unless the command `predicts_targets`, --targets must not take columns away from the values.
+    Unless the command `predicts_targets`, --targets must not take columns away from the values. A table is read
+    through `source`, if that is given.
     """
     if N_RANKS > 1 and not may_share:
         raise ValueError("Only fit runs under torchrun. Give its model to this command, in one process.")
@@ -30,7 +34,7 @@ def load_graphs(data: Data, *, may_share: bool = False, predicts_targets: bool =
     elif data.data.lower().endswith(".npy"):
         graphs = [_load_arrays(data)]
     else:
-        graphs, notes = _load_tables(data)
+        graphs, notes = _load_tables(data, source)
     y = graphs[0].y
     are_of_nodes = y is not None and data.nodes is not None and y.strides[0] == 0  # one row serves all the steps
     if data.targets and not (predicts_targets or are_of_nodes):
@@ -61,12 +65,12 @@ def _load_arrays(data: Data) -> TemporalGraph:
     return TemporalGraph(x, edges)
 
 
-def _load_tables(data: Data) -> tuple[list[TemporalGraph], list[str]]:
+def _load_tables(data: Data, source: TracedFile | None) -> tuple[list[TemporalGraph], list[str]]:
     """The graphs, and the notes on what was left out."""
     arguments = {name: value.split(",") if name in _LISTS else value for name, value in data.given().items()}
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", pg.reading.ReadingNote)
-        result = pg.read(data.data, **arguments)
+        result = pg.read(source or data.data, **arguments)
     return result if isinstance(result, list) else [result], [str(warning.message) for warning in caught]
 
 

@@ -35,7 +35,7 @@ def _plain(labels: pd.Index) -> Array:
     return array.astype(str) if array.dtype == object else array
 
 
-def _inert(text: str) -> str:
+def inert(text: str) -> str:
     """A leading apostrophe stops a spreadsheet from running text as a formula."""
     return f"'{text}" if text.startswith(_FORMULA_STARTS) else text
 
@@ -85,7 +85,7 @@ def _writable(table: pd.DataFrame, as_csv: bool) -> pd.DataFrame:
     for name, column in list(table.items()):
         if column.dtype.kind == "O" or (as_csv and column.dtype.kind == "M"):
             codes, labels = column.factorize()  # so that each distinct label is formatted once
-            texts = [_inert(text) if as_csv else text for text in pd.Index(labels).astype(str).tolist()]
+            texts = [inert(text) if as_csv else text for text in pd.Index(labels).astype(str).tolist()]
             by_code = np.array([*texts, None], object)  # a missing label has the code -1
             table[name] = pd.Series(by_code[codes], table.index, object)
     return table

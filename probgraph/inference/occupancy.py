@@ -17,6 +17,7 @@ from probgraph.inference.chunking import ChunkedRunner, fits
 from probgraph.inference.context import LayerOutput
 from probgraph.inference.layer import Layer
 
+_ROUNDING = 1e-12
 _LEAST_MASS = 1e-3  # of observed values, that a state needs for a mean
 
 
@@ -77,4 +78,8 @@ class Occupancy(NamedTuple):
         counts, sums = (total.cpu() for total in ranks.all_reduce([counts, sums]))
         mass, first, second = sums.chunk(3, 1)
         mass = mass.where(mass > _LEAST_MASS, torch.nan)
-        return cls(counts, origin.cpu() + first / mass, (second / mass - (first / mass).square()).clamp(min=0).sqrt())
+        mean, variance = origin.cpu() + first / mass, second / mass - (first / mass).square()
+        # What is only rounding becomes 0, as for a state of exact zeros.
+        mean[mean.abs() < _ROUNDING * origin.cpu().abs()] = 0
+        variance[variance < _ROUNDING * second / mass] = 0
+        return cls(counts, mean, variance.sqrt())

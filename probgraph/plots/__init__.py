@@ -3,7 +3,7 @@
 from probgraph.plots.events import embedding, links_by_state, step_scores
 from probgraph.plots.fits import attention, comparison, convergence
 from probgraph.plots.hidden_states import network, states, transitions
-from probgraph.plots.predictions import anomalies, forecast
+from probgraph.plots.predictions import anomalies, forecast, gaps
 
 __all__ = [
     "anomalies",
@@ -12,6 +12,7 @@ __all__ = [
     "convergence",
     "embedding",
     "forecast",
+    "gaps",
     "links_by_state",
     "network",
     "states",

@@ -15,7 +15,8 @@ from probgraph._core.typing import Array
 
 Canvas: TypeAlias = Figure | SubFigure
 
-BLUE, RED, INK = "#2a6fb0", "#c8402f", "#30363d"
+BLUE, RED, INK, NO_VALUE = "#2a6fb0", "#c8402f", "#30363d", "#c4c4c4"
+_MOST_DOTS = 700, 350  # across and down, so that each has at least a pixel
 MOST_LABELS = 40  # of nodes in one picture
 
 
@@ -46,12 +47,25 @@ def label_times(axes: Axes, times: pd.Index) -> None:
         axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
 
 
-def heatmap(axes: Axes, values: Array, times: pd.Index, labels: Iterable[object], **style: Any) -> AxesImage:
-    """Draw `values` [T, rows] with time running to the right and a label for each row. `style` is `imshow`'s."""
+def heatmap(
+    axes: Axes, values: Array, times: pd.Index, labels: Iterable[object], *, keep_peaks: bool = False, **style: Any
+) -> AxesImage:
+    """Draw `values` [T, rows] with time running to the right and a label for each row. NaN is grey.
+
+    Where there are more values than dots, each dot shows one of its values or, with `keep_peaks`, the greatest.
+    `style` is `imshow`'s.
+    """
     positions, n_rows = time_positions(times), values.shape[1]
     step = (positions[-1] - positions[0]) / (len(positions) - 1) if len(positions) > 1 else 1
     extent = (positions[0] - step / 2, positions[-1] + step / 2, n_rows - 0.5, -0.5)
+    for axis, most in enumerate(_MOST_DOTS):
+        if (length := values.shape[axis]) > most:
+            firsts = np.arange(most) * length // most
+            values = np.fmax.reduceat(values, firsts, axis) if keep_peaks else values.take(firsts, axis)
     image = axes.imshow(values.T, aspect="auto", interpolation="nearest", extent=extent, **style)
+    if np.isnan(values).any():
+        axes.set_facecolor(NO_VALUE)
+        axes.set_title("grey: no value", loc="right", fontsize=8)
     stride = math.ceil(n_rows / MOST_LABELS)
     axes.set_yticks(range(0, n_rows, stride), [as_text(label) for label in labels][::stride], fontsize=7)
     label_times(axes, times)

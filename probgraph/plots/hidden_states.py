@@ -1,7 +1,7 @@
 """Pictures of a model's hidden states: over time, on the network, and how they follow each other."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib import colormaps
@@ -17,36 +17,36 @@ from scipy.sparse.csgraph import shortest_path
 from probgraph._core.typing import Array
 from probgraph.data.graph import TemporalGraph
 from probgraph.models.base import BaseHMM4G
-from probgraph.plots.canvas import INK, MOST_LABELS, Canvas, as_text, canvas, heatmap
+from probgraph.plots.canvas import INK, MOST_LABELS, NO_VALUE, Canvas, as_text, canvas, heatmap
 
 _MOST_NODES = 400  # that the network is laid out with
 _MOST_TICKS = 16  # on the key of states
 
 
 class _Colouring(NamedTuple):
-    """States are coloured in order of their first feature's mean, since their numbers mean nothing."""
+    """Each node-step's likeliest state, and a key that says what the states mean."""
 
-    ranks: Array  # [T, N]: the place of each node-step's state in `order`; NaN where the node is absent
-    order: Array  # [C]: the states, from low values to high
-    palette: ListedColormap
-    norm: Normalize
+    states: Array  # [T, N]; NaN where the node has no value
+    means: Array  # [C]: of the first feature
+    feature: str
+    depth: int
 
     @classmethod
     def of(cls, model: BaseHMM4G, graph: TemporalGraph, layer: int) -> "_Colouring":
-        paths, n_states = np.asarray(model.decode(graph, layer)), model.initial_[layer].shape[1]
-        values = graph.with_features(model.features_).x[..., 0]
-        observed = graph.present & ~np.isnan(values)
-        sums = np.bincount(paths[observed], weights=values[observed], minlength=n_states)
-        counts = np.bincount(paths[observed], minlength=n_states)
-        order = np.argsort(sums / counts.clip(min=1))
-        ranks = np.where(graph.present, order.argsort()[paths], np.nan)
-        palette = ListedColormap(colormaps["viridis"](np.linspace(0, 1, n_states)))
-        return cls(ranks, order, palette, Normalize(-0.5, n_states - 0.5))
+        paths, means = np.asarray(model.decode(graph, layer)), model.describe_states(graph, layer).iloc[:, 1]
+        has_value = graph.present & ~np.isnan(graph.x).all(2)
+        feature = as_text(model.features_[0]) if isinstance(model.features_[0], str) else "value"
+        return cls(np.where(has_value, paths, np.nan), means.to_numpy(), feature, layer % len(model.history_))
+
+    @property
+    def style(self) -> dict[str, Any]:
+        palette = ListedColormap(colormaps["viridis"](np.linspace(0, 1, len(self.means))))
+        return {"cmap": palette.with_extremes(bad=NO_VALUE), "norm": Normalize(-0.5, len(self.means) - 0.5)}
 
     def add_key(self, figure: Figure, image: ScalarMappable) -> None:
-        ticks = range(0, len(self.order), math.ceil(len(self.order) / _MOST_TICKS))
-        key = figure.colorbar(image, label="state, from low values to high")
-        key.set_ticks(ticks, labels=[str(self.order[tick]) for tick in ticks])
+        ticks = range(0, len(self.means), math.ceil(len(self.means) / _MOST_TICKS))
+        labels = [f"{tick}" if np.isnan(self.means[tick]) else f"{tick}: {self.means[tick]:.4g}" for tick in ticks]
+        figure.colorbar(image, label=f"state: its mean {self.feature}").set_ticks(ticks, labels=labels)
 
 
 def states(model: BaseHMM4G, graph: TemporalGraph, layer: int = -1, figure: Canvas | None = None) -> Figure:
@@ -76,8 +76,8 @@ def states(model: BaseHMM4G, graph: TemporalGraph, layer: int = -1, figure: Canv
     """
     figure = canvas(figure, 10, 5)
     colours, axes = _Colouring.of(model, graph, layer), figure.subplots()
-    image = heatmap(axes, colours.ranks, graph.times, graph.nodes, cmap=colours.palette, norm=colours.norm)
-    axes.set_title("States over time", loc="left")
+    image = heatmap(axes, colours.states, graph.times, graph.nodes, **colours.style)
+    axes.set_title(f"States of layer {colours.depth} over time", loc="left")
     colours.add_key(figure, image)
     return figure
 
@@ -131,16 +131,18 @@ def network(
         points[:, 0],
         points[:, 1],
         s=np.clip(4000 / len(shown), 12, 160),
-        c=colours.ranks[step, shown],
-        cmap=colours.palette,
-        norm=colours.norm,
+        c=colours.states[step, shown],
+        plotnonfinite=True,
         edgecolors=INK,
         linewidths=0.4,
+        **colours.style,
     )
     if len(shown) <= MOST_LABELS:
         for label, point in zip(graph.nodes[shown], points, strict=True):
             axes.annotate(as_text(label), point, (0, 8), textcoords="offset points", ha="center", fontsize=7)
-    axes.set_title(f"States at {as_text(graph.times[[step]].astype(str)[0])}", loc="left")
+    axes.set_title(f"States of layer {colours.depth} at {as_text(graph.times[[step]].astype(str)[0])}", loc="left")
+    if np.isnan(colours.states[step, shown]).any():
+        axes.set_title("grey: no value", loc="right", fontsize=8)
     axes.set_axis_off()
     colours.add_key(figure, dots)
     return figure
@@ -206,6 +208,10 @@ def transitions(model: BaseHMM4G, layer: int = -1, figure: Canvas | None = None)
         axes.yaxis.set_major_locator(MaxNLocator(5, integer=True))
     for axes in panels[len(changes) :]:
         axes.set_visible(False)
+    depth = layer % len(model.history_)
+    figure.suptitle(
+        f"How the neighbours' states in layer {depth - 1} change the transitions of layer {depth}", fontsize=11
+    )
     figure.supxlabel("next state", fontsize=10)
     figure.supylabel("state", fontsize=10)
     figure.colorbar(image, ax=panels.tolist(), label="change in probability")

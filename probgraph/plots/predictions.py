@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from probgraph._core.typing import Array
 from probgraph.data.graph import TemporalGraph
 from probgraph.plots.canvas import BLUE, INK, RED, Canvas, as_text, canvas, heatmap, label_times, time_positions
 from probgraph.tasks.forecast_result import Forecast
 
 _DEFAULT_PANELS = 6
+_GAP_PANELS, _GAP_STEPS = 4, 300
 _LEAST_PAST_STEPS = 30
 _PAST_PER_FUTURE_STEP = 4
 _DARKEST_RARITY = 5  # a tail probability of 1e-5, or any less
@@ -81,6 +83,66 @@ def forecast(
     return figure
 
 
+def gaps(
+    filled: Array,
+    graph: TemporalGraph,
+    interval: Array | None = None,
+    nodes: Iterable[Hashable] | None = None,
+    feature: int = 0,
+    figure: Canvas | None = None,
+) -> Figure:
+    """Draw the observed values of some nodes, and the estimates in their gaps.
+
+    Each panel shows up to 300 steps, where that node has the most separate gaps.
+
+    Parameters
+    ----------
+    filled : array of shape (T, N, F)
+        From `model.impute(graph)`.
+    graph : TemporalGraph
+        The data, with its gaps.
+    interval : array of shape (2, T, N, F), optional
+        From `model.impute_quantile(graph, [0.05, 0.95])`, say.
+    nodes : list of labels, optional
+        A panel is drawn for each. By default, the four nodes with the most separate gaps.
+    feature : int, default 0
+        The position of the feature to show.
+    figure : matplotlib Figure or SubFigure, optional
+        Where to draw. By default, a new figure.
+
+    Returns
+    -------
+    matplotlib.figure.Figure
+        The figure drawn on.
+
+    Examples
+    --------
+    >>> graph = pg.datasets.simulate_outbreak(8, 40)
+    >>> graph.x[10:15, 2] = np.nan
+    >>> figure = pg.plots.gaps(pg.HMM4G(3, 1).fit(graph).impute(graph), graph, nodes=["town-2"])
+    """
+    values, positions = graph.where_present(graph.x)[..., feature], time_positions(graph.times)
+    is_gap = np.isnan(values) & graph.present
+    n_gaps = (np.diff(is_gap.astype(np.int8), axis=0, prepend=0) > 0).cumsum(0)
+    chosen = np.argsort(-n_gaps[-1])[:_GAP_PANELS] if nodes is None else [graph.nodes.get_loc(node) for node in nodes]
+    figure, length = canvas(figure, 10, 0.6 + 1.7 * len(chosen)), min(_GAP_STEPS, len(graph))
+    for axes, node in zip(figure.subplots(len(chosen), squeeze=False).ravel(), chosen, strict=True):
+        counts = np.append(0, n_gaps[:, node])
+        start = int((counts[length:] - counts[:-length]).argmax())
+        steps = slice(start, start + length)
+        times, inside = positions[steps], is_gap[steps, node]
+        if interval is not None:
+            low, high = interval[:, steps, node, feature]
+            axes.fill_between(times, low, high, color=BLUE, alpha=0.25, linewidth=0)
+        axes.plot(times, values[steps, node], ".-", color=INK, linewidth=1, markersize=2)
+        axes.plot(times, np.where(inside, filled[steps, node, feature], np.nan), ".-", color=RED, lw=1, markersize=3)
+        axes.set_title(as_text(graph.nodes[node]), loc="left", fontsize=10)
+        label_times(axes, graph.times)
+    name = "" if isinstance(graph.features, pd.RangeIndex) else f" in {as_text(graph.features[feature])}"
+    figure.suptitle(f"Gaps{name}: estimates in red" + ", with their interval" * (interval is not None))
+    return figure
+
+
 def anomalies(table: pd.DataFrame, graph: TemporalGraph, count: int = 10, figure: Canvas | None = None) -> Figure:
     """Draw how rare each node-step is, and ring the rarest.
 
@@ -115,7 +177,7 @@ def anomalies(table: pd.DataFrame, graph: TemporalGraph, count: int = 10, figure
 
     figure = canvas(figure, 10, 5)
     axes = figure.subplots()
-    image = heatmap(axes, rarity, graph.times, graph.nodes, cmap="Blues", vmin=0, vmax=_DARKEST_RARITY)
+    image = heatmap(axes, rarity, graph.times, graph.nodes, keep_peaks=True, cmap="Blues", vmin=0, vmax=_DARKEST_RARITY)
     axes.set_title("Anomalies", loc="left")
     rarest = tails.argsort()[:count]
     ring_times = time_positions(graph.times)[steps[rarest]]

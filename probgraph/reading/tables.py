@@ -16,6 +16,7 @@ from probgraph._core.typing import Array, StrPath
 from probgraph.data.frames import numbers_in
 from probgraph.reading import dates, files, parsing
 from probgraph.reading.cells import label_dtype, read_cells, too_long
+from probgraph.reading.layout import TracedFile
 from probgraph.reading.request import Request
 from probgraph.reading.text import TextRows
 
@@ -59,6 +60,7 @@ class Table:
     """
 
     def __init__(self, source: Source, role: str, request: Request, header: int | None = None) -> None:
+        self.traced = source if isinstance(source, TracedFile) else None
         self.request, self.has_header, self.is_settled = request, True, header is not None
         self.name = role if isinstance(source, pd.DataFrame) else str(source)
         try:

@@ -11,6 +11,7 @@ from probgraph.data.frames import check_density, first_duplicate
 from probgraph.data.graph import TemporalGraph
 from probgraph.reading import clocks, columns, dates, labels, names, parsing, periods, series
 from probgraph.reading.clocks import Times
+from probgraph.reading.layout import Layout
 from probgraph.reading.request import Names
 from probgraph.reading.steps import steps_of_values
 from probgraph.reading.tables import VALUES, Table, kind_of
@@ -70,6 +71,10 @@ class _Grid:
             "aggregate=."
         )
 
+    @property
+    def row_times(self) -> pd.Index:
+        return self.times[self._places // self._shape[1]]
+
     def filled(self, values: Array, how: str | None = None) -> Array:
         """[T, N, K] from the rows' `values` [rows, K]."""
         n_steps, n_nodes = self._shape
@@ -123,6 +128,8 @@ def _times_across(table: Table) -> TemporalGraph:
     values = _combine(table.numbers_of(frame, dated), cells.codes, request.aggregate or "last").to_numpy().T
     times = clocks.read_times(table, pd.DataFrame({"header": dated}, [1] * len(dated)), ["header"])
     grid = _Grid(table, times, None, len(cells.categories))
+    if table.traced:
+        table.traced.layout = Layout(table, frame.index, [], node, dated, grid.row_times, pd.Index(cells))
     return TemporalGraph(grid.filled(values)[:, 0], nodes=cells.categories, times=grid.times)
 
 
@@ -210,6 +217,9 @@ def read_values(table: Table, targets: Names) -> tuple[TemporalGraph, bool]:
         name: _shared_if_alike(grid.filled(table.numbers_of(frame, [name]), "mean")[..., 0]) for name in covariates
     }
     shared: dict[str, Any] = {"nodes": nodes, "times": grid.times, "covariates": known or None}
+    if table.traced:
+        named = nodes if cells is None else pd.Index(cells)
+        table.traced.layout = Layout(table, frame.index, clock, node, features, grid.row_times, named)
     if cells is None:
         labels.note_slips(table, nodes)
         return TemporalGraph(x[:, 0], **shared), True

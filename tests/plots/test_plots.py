@@ -39,7 +39,29 @@ def test_the_network_has_the_graphs_edges_and_the_colours_of_its_step(model):
     positions = np.random.default_rng(0).random((8, 2))
     lines, dots = pg.plots.network(model, GRAPH, 7, positions).axes[0].collections
     assert_array_equal(lines.get_segments(), positions[GRAPH.edges.T])
-    ranks = pg.plots.states(model, GRAPH).axes[0].images[0].get_array().T
-    assert_array_equal(dots.get_array(), ranks[7])
-    means = [GRAPH.x[ranks == rank].mean() for rank in np.unique(ranks)]
-    assert means == sorted(means)
+    assert_array_equal(dots.get_array(), model.decode(GRAPH)[7])
+
+
+def test_states_name_their_layer_and_leave_gaps_blank(model):
+    x = GRAPH.x.copy()
+    x[10:15, 3] = np.nan
+    graph = GRAPH.replace(x=x)
+    axes, key = pg.plots.states(model, graph, layer=0).axes
+    assert "layer 0" in axes.get_title("left")
+    expected = np.where(np.isnan(x[..., 0]), np.nan, model.decode(graph, 0))
+    assert_array_equal(axes.images[0].get_array().T.filled(np.nan), expected)
+    means = [float(label.get_text().split(": ")[1]) for label in key.get_yticklabels()]
+    assert_allclose(means, model.describe_states(graph, 0)["mean"], rtol=1e-3)
+
+
+def test_one_rare_step_among_thousands_is_still_drawn():
+    graph, tails = pg.TemporalGraph(np.zeros((5000, 2))), np.full((5000, 2), 0.5)
+    tails[1234, 1] = 1e-4
+    axes = pg.plots.anomalies(pg.to_frame(tails, graph, "tail_probability"), graph).axes[0]
+    assert axes.images[0].get_array().max(1).tolist() == pytest.approx([np.log10(2), 4])
+
+
+def test_estimates_are_drawn_only_in_the_gaps():
+    graph = pg.TemporalGraph([[1.0], [np.nan], [3.0]])
+    observed, estimates = pg.plots.gaps(np.array([1.0, 2, 3])[:, None, None], graph).axes[0].lines
+    assert_array_equal([observed.get_ydata(), estimates.get_ydata()], [[1, np.nan, 3], [np.nan, 2, np.nan]])

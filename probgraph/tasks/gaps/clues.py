@@ -12,7 +12,7 @@ from probgraph.tasks.gaps.field import Terms, fit_field, likeness, likest, regre
 _CLOSEST, _NAMED = 10, 5  # how many of the likest series inform a clue, and how many are clues themselves
 _DECAYS = (0.5, 0.85, 0.95, 0.99)
 _AGREEMENT_DECAY = 0.9
-_SHIFTS = (-4, -1, 1, 4)
+_OWN_SHIFTS, _OTHERS_SHIFTS = (-10, -4, -2, -1, 1, 2, 4, 10), (-2, -1, 1, 2)
 _FARTHEST = 1000  # steps, which stands for no value on that side
 
 
@@ -64,9 +64,10 @@ def _nearby_mean(values: Array, decay: float) -> Array:
     """[S, T]: of the values on both sides, weighted by `decay` per step. It is the series' own mean far from any."""
 
     def total(terms: Array) -> Array:
-        coefficients, terms = np.array([[1, 0], [1, -decay]], np.float32), terms.astype(np.float32, copy=False)
         # The constant keeps a long gap from decaying into subnormal numbers, which are slow.
-        return lfilter(*coefficients, terms + 1e-20) + lfilter(*coefficients, terms[:, ::-1] + 1e-20)[:, ::-1]
+        terms = terms.astype(np.float32) + 1e-20
+        above, below = np.array([[1, 0], [1, -decay]], np.float32)
+        return lfilter(above, below, terms) + lfilter(above, below, terms[:, ::-1])[:, ::-1]
 
     seen, values = ~np.isnan(values), np.nan_to_num(values)
     overall = values.sum(1, keepdims=True) / (seen.sum(1, keepdims=True) + 1e-6)
@@ -105,7 +106,9 @@ def gather_clues(evidence: Evidence, wanted: Array) -> Clues:
     z, seen = evidence.z, ~np.isnan(evidence.z)
     sides, alike = _Sides(seen), likeness(z, evidence.linked)
     line = np.nan_to_num(sides.interpolated(z))
-    field, mean = fit_field(z, line, alike, evidence.seasons)
+    field, forwards = fit_field(z, line, alike, evidence.seasons)
+    # With time and the order of the series reversed, other regressions make other errors.
+    mean = (forwards + np.flip(fit_field(*(np.flip(a).copy() for a in (z, line, alike)), evidence.seasons)[1])) / 2
 
     closest, scores = likest(alike, _CLOSEST)
     weights = np.zeros_like(alike)
@@ -121,7 +124,7 @@ def gather_clues(evidence: Evidence, wanted: Array) -> Clues:
     scale = (unrest + 0.3 * deviation) * distance.clip(1, 30) ** 0.3
 
     def rivals() -> Iterator[Array]:
-        yield from (*evidence.guesses, line, *sides.ends(z), _nearby_mean(z, 0.7), np.zeros_like(z), *agreed)
+        yield from (*evidence.guesses, forwards, line, *sides.ends(z), _nearby_mean(z, 0.7), np.zeros_like(z), *agreed)
         for others in (around, regressed):
             yield from (others, others + sides.interpolated(z - others))
         yield from (regressed + end for end in sides.ends(z - regressed))
@@ -129,8 +132,10 @@ def gather_clues(evidence: Evidence, wanted: Array) -> Clues:
         for other, score in zip(closest.T[:_NAMED], scores.T, strict=False):
             values = np.where(score[:, None] > 0, mean[other], np.nan)
             yield from (values, values + sides.interpolated(z - values))
-        for shift in _SHIFTS:
-            yield np.roll(mean, shift, 1)
+        yield from np.sort(mean[closest.T[:7]], 0)[[0, 2, 3, 4, 6]]  # the least, the middle three and the greatest
+        yield from (np.roll(mean, shift, 1) for shift in _OWN_SHIFTS)
+        yield from (mean + np.roll(around, shift, 1) - around for shift in _OTHERS_SHIFTS)
+        yield from (mean + part for part in (*sides.ends(surprise), weights @ np.nan_to_num(surprise)))
         for phases in evidence.phases:
             profile = _group_mean(z, phases)
             yield from (profile, profile + sides.interpolated(z - profile), mean + _group_mean(surprise, phases))

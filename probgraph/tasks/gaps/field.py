@@ -14,8 +14,9 @@ from probgraph.kernels.cpu.compiling import entry, inner
 
 _PARTNERS = 12
 _OWN_LAGS, _PARTNER_LAGS = (1, 2, 3, 4), (0, 1, 2)
-_EM_ROUNDS, _PRIOR_ROUNDS = 2, 4
-_MOST_ITERATIONS, _TOLERANCE = 100, 3e-3
+_EM_ROUNDS, _PRIOR_ROUNDS = 2, 3
+_MOST_ITERATIONS = 100
+_MEAN_TOLERANCE, _DRAW_TOLERANCE = 3e-3, 3e-2  # of a value's distance from its mean given all others, in deviations
 _LEAST_VARIANCE = 1e-4
 _PULL = 1e-3  # the precision of a prior at 0, which keeps a long gap from exploding
 
@@ -87,8 +88,9 @@ class Field(NamedTuple):
         residual = -self.gradient(z, noise) - _PULL * z
         direction = residual * inverse
         size = np.vdot(residual, direction)
+        least_size = (_MEAN_TOLERANCE if noise is None else _DRAW_TOLERANCE) ** 2 * np.count_nonzero(missing)
         for _ in range(_MOST_ITERATIONS):
-            if size <= _TOLERANCE**2 * np.count_nonzero(missing):
+            if size <= least_size:
                 break
             change = self.gradient(direction) + _PULL * direction
             length = size / np.vdot(direction, change)

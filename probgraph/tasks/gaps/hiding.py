@@ -22,7 +22,7 @@ def hide_like(gaps: Array, rng: np.random.Generator) -> Array:
     sizes = np.add.reduceat(lengths[by_start], firsts)
 
     # Large outages are drawn less often, or they would leave few examples of small ones.
-    chances = sizes**-0.5 / np.sum(sizes**-0.5)
+    chances = sizes**-0.25 / np.sum(sizes**-0.25)
     outages = rng.choice(len(sizes), 1 + int(_HIDDEN_SHARE * gaps.size / (chances @ sizes)), p=chances)
     counts = n_members[outages]
     copied = by_start[np.arange(counts.sum()) + (firsts[outages] - counts.cumsum() + counts).repeat(counts)]

@@ -10,6 +10,7 @@ from probgraph._core.typing import Array
 from probgraph.data.graph import TemporalGraph
 from probgraph.emissions.tracked import Tracked
 from probgraph.inference.chunking import ChunkedRunner
+from probgraph.inference.preprocessor import load_values
 from probgraph.tasks.gaps.block import Block
 from probgraph.tasks.gaps.clues import Clues
 from probgraph.tasks.gaps.corrector import N_FOLDS, Corrector, at_scores
@@ -29,6 +30,8 @@ def impute(
 ) -> list[Array]:
     """Per graph, [1 + Q, T, N, F]: `x` with its gaps filled by their estimates, and by each level's quantiles."""
     graphs = [graph.with_features(runner.stack.preprocessor.features) for graph in graphs]
+    for graph in graphs:
+        _check_support(runner, graph)
     results = [np.repeat(graph.x[None], 1 + len(levels), 0) for graph in graphs]
     for group in runs_of_one_series(graphs):
         runs = [graphs[index] for index in group]
@@ -44,6 +47,13 @@ def impute(
     return results
 
 
+def _check_support(runner: ChunkedRunner, graph: TemporalGraph) -> None:
+    """While the nodes are still in the user's order, so that an error names the right place."""
+    stack, length = runner.stack, max(1, runner.room // graph.n_nodes)
+    for start in range(0, len(graph), length):
+        load_values(graph[start : start + length], stack.preprocessor.family, stack.layers[0].emission, runner.device)
+
+
 def _has_gaps(graphs: Sequence[TemporalGraph], tile: Tile) -> bool:
     nodes = tile.nodes[tile.is_own]
     return any(
@@ -55,7 +65,7 @@ def _has_gaps(graphs: Sequence[TemporalGraph], tile: Tile) -> bool:
 def _learn(runner: ChunkedRunner, graphs: Sequence[TemporalGraph], tiles: Sequence[Tile]) -> Corrector | None:
     """Hide known values of some tiles, and learn from how the clues about them relate to the truth."""
     rng, examples, n_examples, block = np.random.default_rng(0), [], 0, None
-    for index in np.resize(rng.permutation(len(tiles)), _MOST_ROUNDS):
+    for index in np.resize(rng.permutation(len(tiles)), _MOST_ROUNDS).tolist():
         block = block if block and len(tiles) == 1 else Block(runner, graphs, tiles[index])
         n_series, n_steps = block.x.shape
         hidden = hide_like(block.gaps.reshape(-1, block.n_features, n_steps), rng).reshape(n_series, n_steps)
@@ -68,7 +78,7 @@ def _learn(runner: ChunkedRunner, graphs: Sequence[TemporalGraph], tiles: Sequen
         folds = steps * _STRETCHES // n_steps % N_FOLDS
         varies = ~units.is_constant[series, 0]
         examples.append([array[varies] for array in (*clues, units.standardised(block.x)[hidden], folds)])
-        if (n_examples := n_examples + np.count_nonzero(varies)) >= _EXAMPLES:
+        if (n_examples := n_examples + int(varies.sum())) >= _EXAMPLES:
             break
     if n_examples < _FEWEST_EXAMPLES:
         return None
@@ -78,7 +88,7 @@ def _learn(runner: ChunkedRunner, graphs: Sequence[TemporalGraph], tiles: Sequen
 
 def _filled(block: Block, corrector: Corrector | None, levels: Sequence[float]) -> Array:
     """[S, T, 1 + Q]: estimates and quantiles, where the block wants them."""
-    is_blank, with_median = np.isnan(block.x).all(1), [0.5, *levels]
+    is_blank, with_median = np.all(np.isnan(block.x), axis=1), [0.5, *levels]
     by_model = block.wanted & is_blank[:, None] if corrector else block.wanted
     filled = np.repeat(block.x[..., None], len(with_median), 2)
     if by_model.any():

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -48,12 +48,12 @@ def tiles_of(graphs: Sequence[TemporalGraph], room: int) -> list[Tile]:
     """For runs with the same nodes. A tile has about `room` node-steps at most."""
     n_nodes, n_steps = graphs[0].n_nodes, sum(map(len, graphs))
     size = max(_FEWEST_NODES, min(_MOST_SERIES // graphs[0].n_features, room // n_steps))
-    links = csr_array((n_nodes, n_nodes))
+    links: Any = csr_array((n_nodes, n_nodes))
     for graph in graphs:
         edges = graph.flat_edges
         pairs = edges.pairs if edges.weights is None else edges.pairs[:, edges.weights > 0]
         links += csr_array((np.ones(pairs.shape[1]), tuple(pairs)), links.shape)
-    links += links.T
+    links = links + links.T
     spans = list(_spans(graphs, max(_FEWEST_STEPS, room // min(size, n_nodes))))
     return [
         Tile(nodes, is_own, links[nodes][:, nodes], pieces)

@@ -1,0 +1,152 @@
+"""The user's table again, with its gaps filled and marked."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from pandas.tseries.api import guess_datetime_format
+
+from probgraph._core.atomic import replace_atomically
+from probgraph._core.typing import Array
+from probgraph.cli.messages import note
+from probgraph.data.export import inert, write_table
+from probgraph.data.graph import TemporalGraph
+from probgraph.reading import parsing
+from probgraph.reading.labels import positions_among
+from probgraph.reading.layout import Layout
+
+_DIGITS = 6  # of an estimate, beyond those that all of its column share
+
+
+def write_filled(
+    path: Path, layout: Layout, graphs: Sequence[TemporalGraph], filled: Sequence[Array], levels: Sequence[float]
+) -> None:
+    """`filled` has each graph's [1 + Q, T, N, F]. After the user's columns come the marks and the quantiles."""
+    as_text = path.suffix.lower() == ".csv"
+    table, names, x, estimates = _arranged(layout, graphs, filled)
+    sample = [cell for name in layout.value_columns for cell in layout.table.cells[name]]
+    marks = [layout.table.request.decimal] if layout.table.request.decimal else parsing.decimal_marks(sample)[0]
+    decimal = "," if list(marks) == [","] else "."
+    columns, added = dict(table.items()), {}
+    for place, name in enumerate(names):
+        values = estimates[..., place]
+        is_filled = np.isnan(x[:, place]) & ~np.isnan(values[0])
+        if as_text:
+            own = table[name].to_numpy(object, copy=True) if name in table else np.full(len(table), None)
+            is_new = is_filled | (pd.isna(own) & ~np.isnan(values[0]))
+            own[is_new] = _texts(values[0], is_new, decimal)
+            columns[name] = pd.Series(own, dtype=object)
+        else:
+            columns[name] = pd.Series(values[0])
+        added[f"{name}_filled"] = pd.Series(is_filled)
+        for level, quantiles in zip(levels, np.where(is_filled, values[1:], np.nan), strict=True):
+            if as_text:
+                texts = np.full(len(table), None)
+                texts[is_filled] = _texts(quantiles, is_filled, decimal)
+            added[f"{name}_q{level:g}"] = pd.Series(texts if as_text else quantiles)
+    if taken := columns.keys() & added.keys():
+        raise ValueError(f"{layout.table.name} has a column {min(taken)!r} already. Rename or remove it.")
+    table = pd.DataFrame(columns | added)
+    if not as_text:
+        write_table(path, table)
+        return
+    texts = {
+        name: column.astype("category").map(_as_text) for name, column in table.items() if column.dtype.kind == "O"
+    }
+    table = pd.DataFrame(dict(table.items()) | texts).rename(columns=_as_text)
+    with replace_atomically(path) as partial:
+        table.to_csv(partial, sep=";" if decimal == "," else ",", index=False, compression=None)
+
+
+def _as_text(cell: object) -> object:
+    """A spreadsheet will not run it. A negative number stays a number."""
+    return inert(cell) if isinstance(cell, str) and cell[:1] in "=+-@\t\r" and not parsing.is_number(cell) else cell
+
+
+def _texts(values: Array, chosen: Array, decimal: str) -> list[str]:
+    sizes = np.abs(values[~np.isnan(values)])
+    shared = np.log10(sizes.max() / np.ptp(sizes)) if len(sizes) and np.ptp(sizes) else 9
+    digits = _DIGITS + int(min(shared, 9))
+    return [f"{value:.{15 if value % 1 == 0 else digits}g}".replace(".", decimal) for value in values[chosen].tolist()]
+
+
+def _arranged(
+    layout: Layout, graphs: Sequence[TemporalGraph], filled: Sequence[Array]
+) -> tuple[pd.DataFrame, list[str], Array, Array]:
+    """The table with all its rows; its value columns; and their values [rows, K] and estimates [1 + Q, rows, K]."""
+    times, nodes = graphs[0].times.append([graph.times for graph in graphs[1:]]), graphs[0].nodes
+    values = np.concatenate([np.concatenate([g.x[None], own]) for g, own in zip(graphs, filled, strict=True)], 1)
+    steps = times.get_indexer(layout.times)  # -1 in a stretch that --max-gap left out
+    codes, distinct = layout.nodes.factorize()
+    numbers = positions_among(pd.Index(distinct.tolist()), nodes)[codes]
+    table = layout.table.load(layout.table.columns).loc[layout.rows].reset_index(drop=True)
+    names = list(layout.value_columns)
+    if not layout.node_columns:
+        values, cells, names = values[..., 0], steps, _names(nodes, numbers, names)
+    elif not layout.time_columns:
+        values, cells, names = values[..., 0].swapaxes(1, 2), numbers, _names(times, steps, names)
+    else:
+        values, cells = (
+            values.reshape(len(values), -1, len(names)),
+            np.where(steps < 0, -1, steps * len(nodes) + numbers),
+        )
+
+    counts = np.bincount(cells[cells >= 0], minlength=values.shape[1])
+    is_merged = counts.max() > 1 or (not layout.time_columns and len(set(steps[steps >= 0])) < np.sum(steps >= 0))
+    if counts.min() == 0 or is_merged:
+        # A row for each step or node, in order. Those that the table has keep their cells.
+        sources, cells_of_rows = np.full(len(counts), -1), np.arange(len(counts))
+        if not is_merged:
+            sources[cells[cells >= 0]] = np.flatnonzero(cells >= 0)
+        whole = table.reindex(sources).reset_index(drop=True)
+        if layout.node_columns:
+            _label_rows(whole, table, layout.node_columns, numbers, nodes, cells_of_rows % len(nodes))
+        if layout.time_columns:
+            wanted = cells_of_rows // len(nodes) if layout.node_columns else cells_of_rows
+            _label_rows(whole, table, layout.time_columns, steps[:0] if is_merged else steps, times, wanted)
+        table, cells = (whole.dropna(axis=1, how="all") if is_merged else whole), cells_of_rows
+    values = np.where(cells[:, None] >= 0, values[:, cells], np.nan)
+    return table, names, values[0], values[1:]
+
+
+def _names(labels: pd.Index, places: Array, names: Sequence[str]) -> list[str]:
+    """A column's name for each label: the table's own, if it has just one."""
+    result, counts = labels.astype(str).tolist(), np.bincount(places[places >= 0], minlength=len(labels))
+    for place, name in zip(places, names, strict=True):
+        if place >= 0 and counts[place] == 1:
+            result[place] = name
+    return result
+
+
+def _label_rows(
+    whole: pd.DataFrame, table: pd.DataFrame, columns: Sequence[str], places: Array, labels: pd.Index, wanted: Array
+) -> None:
+    """Give each row of `whole` the label at `wanted`, as `table` writes it, whose rows have those at `places`."""
+    examples = np.full(len(labels), -1)
+    examples[places[places >= 0]] = np.flatnonzero(places >= 0)
+    cells, is_new = table[list(columns)].reindex(examples).reset_index(drop=True), examples < 0
+    if is_new.any():
+        written = _written_like(labels, cells[columns[0]], is_new) if len(columns) == 1 else None
+        if written is not None:
+            cells[columns[0]] = written
+        else:
+            name = columns[0] if len(columns) == 1 else "_".join(columns)
+            note(f"Some rows are new, so {name!r} holds every row's label as it was read.")
+            whole[name] = labels[wanted]
+            cells = cells.drop(columns=name, errors="ignore")
+    for name, column in cells.items():
+        whole[name] = column.iloc[wanted].reset_index(drop=True)
+
+
+def _written_like(labels: pd.Index, texts: pd.Series, is_new: Array) -> Array | None:
+    """All the labels, in a form that gives the very `texts` of those that are not new; None if none is found."""
+    known = texts[~is_new].astype(str).to_numpy()
+    forms = [labels.astype(str)]
+    if isinstance(labels, pd.DatetimeIndex) and len(known):
+        with warnings.catch_warnings(action="ignore"):  # of the order that is tried second
+            guesses = [guess_datetime_format(known[-1], dayfirst) for dayfirst in (False, True)]
+        forms += [labels.strftime(guess) for guess in guesses if guess]
+    matching = [form.to_numpy() for form in forms if (form[~is_new] == known).all()]
+    return (matching[0] if texts.dtype.kind == "O" else labels.array) if matching else None
