@@ -47,12 +47,19 @@ def label_times(axes: Axes, times: pd.Index) -> None:
         axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
 
 
+def _means(values: Array, firsts: Array, axis: int) -> Array:
+    """Of the stretches that begin at `firsts`; NaN where most of the values are."""
+    parts = np.nan_to_num(values), ~np.isnan(values), np.isnan(values)
+    total, n_seen, n_missing = (np.add.reduceat(part, firsts, axis, float) for part in parts)
+    return total / np.where(n_seen >= n_missing, n_seen, np.nan)
+
+
 def heatmap(
     axes: Axes, values: Array, times: pd.Index, labels: Iterable[object], *, keep_peaks: bool = False, **style: Any
 ) -> AxesImage:
     """Draw `values` [T, rows] with time running to the right and a label for each row. NaN is grey.
 
-    Where there are more values than dots, each dot shows one of its values or, with `keep_peaks`, the greatest.
+    Where there are more values than dots, each dot shows the mean of its values or, with `keep_peaks`, the greatest.
     `style` is `imshow`'s.
     """
     positions, n_rows = time_positions(times), values.shape[1]
@@ -61,7 +68,7 @@ def heatmap(
     for axis, most in enumerate(_MOST_DOTS):
         if (length := values.shape[axis]) > most:
             firsts = np.arange(most) * length // most
-            values = np.fmax.reduceat(values, firsts, axis) if keep_peaks else values.take(firsts, axis)
+            values = np.fmax.reduceat(values, firsts, axis) if keep_peaks else _means(values, firsts, axis)
     image = axes.imshow(values.T, aspect="auto", interpolation="nearest", extent=extent, **style)
     if np.isnan(values).any():
         axes.set_facecolor(NO_VALUE)

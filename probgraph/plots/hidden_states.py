@@ -4,6 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from matplotlib import colormaps
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import LineCollection
@@ -24,19 +25,20 @@ _MOST_TICKS = 16  # on the key of states
 
 
 class _Colouring(NamedTuple):
-    """Each node-step's likeliest state, and a key that says what the states mean."""
+    """States are coloured in order of their first feature's mean, which older models' numbers do not follow."""
 
-    states: Array  # [T, N]; NaN where the node has no value
-    means: Array  # [C]: of the first feature
+    ranks: Array  # [T, N]: the place of each node-step's state in `means`; NaN where the node has no value
+    means: pd.Series  # of the first feature, by state, from low to high
     feature: str
     depth: int
 
     @classmethod
     def of(cls, model: BaseHMM4G, graph: TemporalGraph, layer: int) -> "_Colouring":
         paths, means = np.asarray(model.decode(graph, layer)), model.describe_states(graph, layer).iloc[:, 1]
+        means = means.sort_values(kind="stable")
         has_value = graph.present & ~np.isnan(graph.x).all(2)
         feature = as_text(model.features_[0]) if isinstance(model.features_[0], str) else "value"
-        return cls(np.where(has_value, paths, np.nan), means.to_numpy(), feature, layer % len(model.history_))
+        return cls(np.where(has_value, means.index.argsort()[paths], np.nan), means, feature, layer % len(model.history_))
 
     @property
     def style(self) -> dict[str, Any]:
@@ -45,7 +47,8 @@ class _Colouring(NamedTuple):
 
     def add_key(self, figure: Figure, image: ScalarMappable) -> None:
         ticks = range(0, len(self.means), math.ceil(len(self.means) / _MOST_TICKS))
-        labels = [f"{tick}" if np.isnan(self.means[tick]) else f"{tick}: {self.means[tick]:.4g}" for tick in ticks]
+        labels = [f"{state}" if np.isnan(mean) else f"{state}: {mean:.4g}" for state, mean in self.means.items()]
+        labels = labels[:: ticks.step]
         figure.colorbar(image, label=f"state: its mean {self.feature}").set_ticks(ticks, labels=labels)
 
 
@@ -76,7 +79,7 @@ def states(model: BaseHMM4G, graph: TemporalGraph, layer: int = -1, figure: Canv
     """
     figure = canvas(figure, 10, 5)
     colours, axes = _Colouring.of(model, graph, layer), figure.subplots()
-    image = heatmap(axes, colours.states, graph.times, graph.nodes, **colours.style)
+    image = heatmap(axes, colours.ranks, graph.times, graph.nodes, **colours.style)
     axes.set_title(f"States of layer {colours.depth} over time", loc="left")
     colours.add_key(figure, image)
     return figure
@@ -85,7 +88,7 @@ def states(model: BaseHMM4G, graph: TemporalGraph, layer: int = -1, figure: Canv
 def network(
     model: BaseHMM4G,
     graph: TemporalGraph,
-    step: int = -1,
+    step: int | None = None,
     positions: ArrayLike | None = None,
     layer: int = -1,
     figure: Canvas | None = None,
@@ -98,8 +101,8 @@ def network(
         A fitted model.
     graph : TemporalGraph
         The data to decode.
-    step : int, default -1
-        The position of the step to show.
+    step : int, optional
+        The position of the step to show. By default, the last at which a node has a value.
     positions : array_like of shape [N, 2], optional
         Where each node lies. Without it, the 400 nodes with the most edges are laid out along those edges.
     layer : int, default -1
@@ -120,6 +123,8 @@ def network(
     """
     figure = canvas(figure, 7, 6)
     colours, axes = _Colouring.of(model, graph, layer), figure.subplots()
+    if step is None:
+        step = -1 - int(np.isnan(colours.ranks).all(1)[::-1].argmin())
     edges = graph.flat_edges.at(range(len(graph))[step]).pairs
     if positions is None:
         shown, edges = _busiest(edges, graph.n_nodes)
@@ -131,7 +136,7 @@ def network(
         points[:, 0],
         points[:, 1],
         s=np.clip(4000 / len(shown), 12, 160),
-        c=colours.states[step, shown],
+        c=colours.ranks[step, shown],
         plotnonfinite=True,
         edgecolors=INK,
         linewidths=0.4,
@@ -141,7 +146,7 @@ def network(
         for label, point in zip(graph.nodes[shown], points, strict=True):
             axes.annotate(as_text(label), point, (0, 8), textcoords="offset points", ha="center", fontsize=7)
     axes.set_title(f"States of layer {colours.depth} at {as_text(graph.times[[step]].astype(str)[0])}", loc="left")
-    if np.isnan(colours.states[step, shown]).any():
+    if np.isnan(colours.ranks[step, shown]).any():
         axes.set_title("grey: no value", loc="right", fontsize=8)
     axes.set_axis_off()
     colours.add_key(figure, dots)
