@@ -47,15 +47,14 @@ def write_filled(
                 texts[is_filled] = _texts(quantiles, is_filled, decimal)
             added[f"{name}_q{level:g}"] = pd.Series(texts if as_text else quantiles)
     if taken := columns.keys() & added.keys():
-        raise ValueError(f"{layout.table.name} has a column {min(taken)!r} already. Rename or remove it.")
+        raise ValueError(f"{layout.table.name} has a column {taken.pop()!r} already. Rename or remove it.")
     table = pd.DataFrame(columns | added)
     if not as_text:
         write_table(path, table)
         return
-    texts = {
-        name: column.astype("category").map(_as_text) for name, column in table.items() if column.dtype.kind == "O"
-    }
-    table = pd.DataFrame(dict(table.items()) | texts).rename(columns=_as_text)
+    labels = table.select_dtypes(exclude=["number", "bool", "datetime", "datetimetz"])
+    safe = {name: column.astype("category").map(_as_text) for name, column in labels.items()}
+    table = pd.DataFrame(dict(table.items()) | safe).rename(columns=_as_text)
     with replace_atomically(path) as partial:
         table.to_csv(partial, sep=";" if decimal == "," else ",", index=False, compression=None)
 
@@ -136,8 +135,8 @@ def _label_rows(
             note(f"Some rows are new, so {name!r} holds every row's label as it was read.")
             whole[name] = labels[wanted]
             cells = cells.drop(columns=name, errors="ignore")
-    for name, column in cells.items():
-        whole[name] = column.iloc[wanted].reset_index(drop=True)
+    for kept in cells.columns:
+        whole[kept] = cells[kept].iloc[wanted].reset_index(drop=True)
 
 
 def _written_like(labels: pd.Index, texts: pd.Series, is_new: Array) -> Array | None:

@@ -99,7 +99,7 @@ def attention(
         incoming = receivers == receiver
         np.add.at(paid[step], neighbours.searchsorted(senders[incoming]), shares[incoming])
 
-    most = max(paid.max(), min(1, 2 / len(neighbours)))  # so that even shares are not the darkest
+    most = max(paid.max(), min(1, 2 / len(neighbours)))  # so that equal shares are not the darkest
     figure = canvas(figure, 10, 4)
     axes = figure.subplots()
     image = heatmap(axes, paid, graph.times, graph.nodes[neighbours], cmap="Blues", vmin=0, vmax=most)

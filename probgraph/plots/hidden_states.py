@@ -38,7 +38,9 @@ class _Colouring(NamedTuple):
         means = means.sort_values(kind="stable")
         has_value = graph.present & ~np.isnan(graph.x).all(2)
         feature = as_text(model.features_[0]) if isinstance(model.features_[0], str) else "value"
-        return cls(np.where(has_value, means.index.argsort()[paths], np.nan), means, feature, layer % len(model.history_))
+        return cls(
+            np.where(has_value, means.index.argsort()[paths], np.nan), means, feature, layer % len(model.history_)
+        )
 
     @property
     def style(self) -> dict[str, Any]:
@@ -124,7 +126,7 @@ def network(
     figure = canvas(figure, 7, 6)
     colours, axes = _Colouring.of(model, graph, layer), figure.subplots()
     if step is None:
-        step = -1 - int(np.isnan(colours.ranks).all(1)[::-1].argmin())
+        step = -1 - int(np.all(np.isnan(colours.ranks), axis=1)[::-1].argmin())
     edges = graph.flat_edges.at(range(len(graph))[step]).pairs
     if positions is None:
         shown, edges = _busiest(edges, graph.n_nodes)

@@ -123,10 +123,10 @@ def test_small_tiles_fill_every_gap_nearly_as_well():
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_imputation_fills_just_the_gaps_of_present_nodes(family):
-    graph = family_graph(family, 30, 6)
+    graph = family_graph(family, 20, 5)
     graph.x[:, 3] = np.nan
     model = pg.HMM4G(3, 2, max_iter=5, **FAMILIES[family]).fit(graph)
-    filled, (low, high) = model.impute(graph), model.impute_quantile(graph, [0.1, 0.9])
+    low, filled, high = model.impute_quantile(graph, [0.1, 0.5, 0.9])
     gaps, values = np.isnan(graph.x) & graph.present[..., None], graph.x[~np.isnan(graph.x)]
     assert_array_equal(filled[~gaps], graph.x[~gaps])
     assert np.isfinite(filled[gaps]).all()

@@ -108,7 +108,8 @@ def gather_clues(evidence: Evidence, wanted: Array) -> Clues:
     line = np.nan_to_num(sides.interpolated(z))
     field, forwards = fit_field(z, line, alike, evidence.seasons)
     # With time and the order of the series reversed, other regressions make other errors.
-    mean = (forwards + np.flip(fit_field(*(np.flip(a).copy() for a in (z, line, alike)), evidence.seasons)[1])) / 2
+    _, backwards = fit_field(np.flip(z).copy(), np.flip(line).copy(), np.flip(alike), evidence.seasons)
+    mean = (forwards + np.flip(backwards)) / 2
 
     closest, scores = likest(alike, _CLOSEST)
     weights = np.zeros_like(alike)

@@ -14,7 +14,7 @@ SCORES = np.linspace(-2.625, 2.625, 15)  # the quantiles are those at which a st
 N_FOLDS = 4
 
 _FEWEST_FOR_NETWORKS = 3000  # examples
-_WIDTH, _BATCH, _EPOCHS, _MOST_STEPS, _RATE, _DECAY = 64, 192, 8, 2500, 4e-3, 0.1
+_WIDTH, _BATCH, _EPOCHS, _MOST_STEPS, _RATE, _DECAY = 64, 192, 8, 3200, 4e-3, 0.1
 _NOISE = 0.2  # added to the inputs in training, in their deviations
 _RIDGE = 100
 _ROWS_AT_A_TIME = 4096

@@ -20,7 +20,7 @@ from probgraph.tasks.gaps.tiles import Tile, runs_of_one_series, tiles_of
 
 WIDTH = 250  # float32 values that an entry of a tile takes while it is worked on
 
-_EXAMPLES, _MOST_ROUNDS = 120_000, 8
+_EXAMPLES, _MOST_ROUNDS = 180_000, 8
 _FEWEST_EXAMPLES = 40  # with fewer, the model answers alone
 _STRETCHES = 32  # of time, which take turns in the folds; neighbouring entries are too alike to check each other
 
