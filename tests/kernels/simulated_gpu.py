@@ -192,6 +192,9 @@ def simulated_gpu():
         "get_device_capability": lambda device=None: (9, 0),
         "get_device_name": lambda device=None: "a simulated GPU",
         "get_device_properties": lambda device=None: SimpleNamespace(uuid="the only card"),
+        "is_current_stream_capturing": lambda: False,
+        "memory_reserved": lambda device=None: 0,
+        "memory_allocated": lambda device=None: 0,
         "mem_get_info": lambda device=None: (gpu.free_bytes, 8 * 10**10),
     }
     with (
