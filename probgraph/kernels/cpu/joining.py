@@ -18,7 +18,10 @@ _NEGLIGIBLE = 1e-30  # a filtered probability that is far below what any transit
 def joined(
     problem: Problem, joins: Tensor | None, sweep: Callable[[Problem, Ends], Result], *, smooths: bool
 ) -> Result:
-    """The result of `sweep`, once every chain starts and ends as the chains that it is joined to say."""
+    """The result of `sweep`, once every chain starts and ends as the chains that it is joined to say.
+
+    `sweep` runs all tiles and fills in the `Ends`; the smoothed ones only if it `smooths`.
+    """
     ends = Ends(*np.zeros((3, *problem.carried.shape), problem.carried.dtype))
     if joins is None:
         return sweep(problem, ends)

@@ -30,7 +30,6 @@ from probgraph.kernels.cpu.simd import (
     log,
     maximum,
     mills_ratio,
-    prefetch,
     store,
     swap_subnormal_mode,
     where,
@@ -57,7 +56,7 @@ class Regression(NamedTuple):
 
 @inner
 def _interval(upper: Any, width: Any, narrow: float, errors: Array, state: int) -> None:
-    """Write the `errors` of a standard Gaussian in an interval."""
+    """Write the `errors` of a standard Gaussian in an interval, which ends at `upper`."""
     middle = upper - width * 0.5
     # Mirrored into the upper tail, and measured by the density at the nearer end, so that nothing underflows.
     near = maximum(upper - width, 0 - upper)
@@ -70,6 +69,7 @@ def _interval(upper: Any, width: Any, narrow: float, errors: Array, state: int) 
     edge = unit / mass
     first, second = edge * (1 - fall), edge * (near - far * fall) + 1
 
+    # The series around the middle, to second order in the width.
     is_narrow = less(width * maximum(far, 1), narrow)
     square, spread = middle * middle, width * width * (1 / 12)
     mass = where(is_narrow, width * (1 + (square - 1) * spread * 0.5), mass)
@@ -86,19 +86,12 @@ def _fill_errors(regression: Regression, start: int) -> int:
     n_steps = _CHUNK if start + _CHUNK < len(columns) else len(columns) - start
     for step in range(n_steps):
         errors = all_errors[step]
-        for column in range(columns.shape[1]):
-            prefetch(columns, (start + step + 4, column))
         mix(weights, None, 0, columns, start + step, columns.shape[1], errors, _FIRST)
         for state in range(len(peaks)):
             distance = load(errors, (_FIRST, state))
             if len(widths):
-                _interval(
-                    distance,
-                    load(widths, (start + step,)) * weights[0, columns.shape[1] - 1, state],
-                    narrow,
-                    errors,
-                    state,
-                )
+                width = load(widths, (start + step,)) * weights[0, columns.shape[1] - 1, state]
+                _interval(distance, width, narrow, errors, state)
             else:
                 store(errors, (_SECOND, state), distance * distance)
                 store(errors, (_LOG_DENSITY, state), distance * distance * -0.5 + peaks[state])
@@ -123,7 +116,11 @@ def _add_log_densities(regression: Regression, earlier: Array, stride: int, out:
 def _add_moments(
     regression: Regression, smoothed: Array, shares: Array, pulls: Array, partial: Any, totals: Any
 ) -> None:
-    """`partial` and `totals` each hold three sums: see `moments`."""
+    """`partial` and `totals` each hold three sums, with the states last.
+
+    They are of the regressors' products, of each regressor times the distance, and of 1 and the squared distance.
+    `shares` and `pulls` are scratch memory, for a chunk's weights and weighted distances.
+    """
     mode = swap_subnormal_mode(FLUSH_SUBNORMALS)
     n_rows, n_states, _ = smoothed.shape
     gram, cross, scalars = partial
@@ -134,7 +131,6 @@ def _add_moments(
             mass, squares = load(scalars, (0, 0, state)), load(scalars, (0, 1, state))
             for step in range(n_steps):
                 missing = equal(load(chunk, (step, 0)), 0)
-                prefetch(smoothed, (start + step + _CHUNK, state))
                 share = where(missing, full(shares, 0), load(smoothed, (start + step, state)))
                 store(shares, (step, state), share)
                 store(pulls, (step, state), share * load(errors, (step, _FIRST, state)))
@@ -195,7 +191,7 @@ def moments(columns: Tensor, widths: Tensor, table: Tensor, smoothed: Tensor) ->
 
     per_thread = in_parallel(row_bounds(n_rows, n_features * n_states * width**2 // 2), run)
     gram, cross, scalars = (np.sum(parts, 0).transpose(3, 0, 1, 2) for parts in zip(*per_thread, strict=True))
-    mass, variance = scalars[:, :, 0, 0], 0.5 / table.numpy()[..., -2].T ** 2
+    mass, variance = scalars[:, :, 0, 0], 0.5 / table.numpy()[..., width - 1].T ** 2
     signal, noise = gram.diagonal(0, 2, 3).sum(0).max(1), (mass * variance).sum(0)
     if dtype == np.float32 and np.any(signal > _MOST_SIGNAL * noise):
         return moments(columns.double(), widths.double(), table, smoothed.double())
