@@ -14,17 +14,18 @@ from probgraph._core.memory import allocate
 from probgraph._core.tensors import to_tensor
 from probgraph.kernels.contract import LANES
 
-_LEAST_STEPS_TO_CUT, _SHORTEST_SEGMENT = 2048, 512  # on less, joining costs more than it saves
+_SHORTEST_SEGMENT = 512  # steps; on fewer, joining costs more than it saves
+_TILES_PER_THREAD = 2  # more would stay closer to the cache, but take longer to join where a chain never forgets
+_FEWEST_SEGMENTS = 3 * _TILES_PER_THREAD  # so that nothing is lost where long gaps make joining take three passes
 
 
 def segment_length(shapes: Sequence[tuple[int, int]]) -> int | None:
-    """The steps at which to cut graphs of few nodes, so that they fill a tile for each thread; None if no cut helps."""
-    longest, n_lanes = max(steps for steps, _ in shapes), LANES * torch.get_num_threads()
-    if longest >= _LEAST_STEPS_TO_CUT and sum(nodes for _, nodes in shapes) < n_lanes:
-        for n_segments in range(min(n_lanes, longest // _SHORTEST_SEGMENT), 1, -1):
-            length = math.ceil(longest / n_segments)
-            if sum(nodes * math.ceil(steps / length) for steps, nodes in shapes) <= n_lanes:
-                return length
+    """The steps at which to cut graphs of few nodes, so that they fill every thread's tiles; None if no cut helps."""
+    longest, n_lanes = max(steps for steps, _ in shapes), LANES * _TILES_PER_THREAD * torch.get_num_threads()
+    for n_segments in range(min(n_lanes, longest // _SHORTEST_SEGMENT), _FEWEST_SEGMENTS - 1, -1):
+        length = math.ceil(longest / n_segments)
+        if sum(nodes * math.ceil(steps / length) for steps, nodes in shapes) <= n_lanes:
+            return length
     return None
 
 
