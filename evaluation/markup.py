@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 _LINE_LENGTH = 120
+_LATEX_WIDTH, _LATEX_GAP = 78, 3  # in small characters: of an article's line, and between columns
 _LATEX = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -88,14 +89,31 @@ def _latex_text(text: str) -> str:
     return _one_line(text).translate(str.maketrans(_LATEX))
 
 
+def _narrow_parts(table: Table) -> list[Table]:
+    """Tables that each fit a page's width. All begin with the columns that name a row: up to the first of text."""
+    widths = [max(map(len, column)) + _LATEX_GAP for column in zip(*table.rows, strict=True)]
+    naming = list(range(table.is_numeric.index(False) + 1))
+    parts = [naming.copy()]
+    for column in range(len(naming), len(widths)):
+        if parts[-1] != naming and sum(widths[own] for own in [*parts[-1], column]) > _LATEX_WIDTH:
+            parts.append(naming.copy())
+        parts[-1].append(column)
+    return [
+        Table([[row[i] for i in part] for row in table.rows], [table.is_numeric[i] for i in part]) for part in parts
+    ]
+
+
+def _tabular(table: Table) -> str:
+    headings, *rows = (" & ".join(row) + r" \\" for row in table.padded(_latex_text))
+    columns = "".join("r" if right else "l" for right in table.is_numeric)
+    opening = rf"\begin{{flushleft}}\footnotesize\begin{{tabular}}{{{columns}}}"
+    return "\n".join([opening, r"\hline", headings, r"\hline", *rows, r"\hline", r"\end{tabular}\end{flushleft}"])
+
+
 def as_latex(block: Block) -> str:
     """It needs no package."""
     if isinstance(block, Heading):
         return rf"\subsection*{{{_latex_text(block.text)}}}"
     if isinstance(block, str):
         return _latex_text(block)
-    headings, *rows = (" & ".join(row) + r" \\" for row in block.padded(_latex_text))
-    columns = "".join("r" if right else "l" for right in block.is_numeric)
-    return "\n".join(
-        [rf"\begin{{tabular}}{{{columns}}}", r"\hline", headings, r"\hline", *rows, r"\hline", r"\end{tabular}"]
-    )
+    return "\n\n".join(map(_tabular, _narrow_parts(block)))

@@ -22,6 +22,7 @@ from probgraph.evaluation import (
     TimeSplit,
     WithReadout,
     compare,
+    markup,
     mlp_readout,
     node_split,
     ridge_readout,
@@ -239,6 +240,12 @@ def test_names_stay_text(tmp_path):
     assert r"\textless{}script\textgreater{}\$x\textasciicircum{}\$" in (tmp_path / "r.tex").read_text(encoding="utf-8")
     assert "http" not in page.split("base64")[0]
     assert pd.read_csv(tmp_path / "r.csv")["model"].iloc[-1] == "'=1+1"
+
+
+def test_a_table_too_wide_for_a_latex_page_is_cut_and_each_part_names_its_rows():
+    table = markup.Table([["h", "name", *(letter * 25 for letter in "abc")]] * 2, [True, False, True, True, True])
+    rows = [line for line in markup.as_latex(table).splitlines() if "&" in line]
+    assert rows == [rf"h & name & {'a' * 25} & {'b' * 25} \\"] * 2 + [rf"h & name & {'c' * 25} \\"] * 2
 
 
 def test_plots_show_the_models_numbers_and_keep_labels_as_text(tmp_path):
