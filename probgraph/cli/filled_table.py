@@ -18,6 +18,7 @@ from probgraph.reading.labels import positions_among
 from probgraph.reading.layout import Layout
 
 _DIGITS = 6  # of an estimate, beyond those that all of its column share
+_ALL_DIGITS = 15
 
 
 def write_filled(
@@ -26,26 +27,21 @@ def write_filled(
     """`filled` has each graph's [1 + Q, T, N, F]. After the user's columns come the marks and the quantiles."""
     as_text = path.suffix.lower() == ".csv"
     table, names, x, estimates = _arranged(layout, graphs, filled)
-    sample = [cell for name in layout.value_columns for cell in layout.table.cells[name]]
+    sample = {cell for name in layout.value_columns for cell in layout.table.cells[name]}
     marks = [layout.table.request.decimal] if layout.table.request.decimal else parsing.decimal_marks(sample)[0]
     decimal = "," if list(marks) == [","] else "."
     columns, added = dict(table.items()), {}
     for place, name in enumerate(names):
-        values = estimates[..., place]
-        is_filled = np.isnan(x[:, place]) & ~np.isnan(values[0])
+        observed, (estimate, *quantiles) = x[:, place], estimates[..., place]
+        is_filled = np.isnan(observed) & ~np.isnan(estimate)
+        digits, added[f"{name}_filled"] = _digits(estimate), pd.Series(is_filled)
+        for level, values in zip(levels, np.where(is_filled, quantiles, np.nan) if levels else (), strict=True):
+            added[f"{name}_q{level:g}"] = _texts(values, digits, decimal) if as_text else pd.Series(values)
         if as_text:
-            own = table[name].to_numpy(object, copy=True) if name in table else np.full(len(table), None)
-            is_new = is_filled | (pd.isna(own) & ~np.isnan(values[0]))
-            own[is_new] = _texts(values[0], is_new, decimal)
-            columns[name] = pd.Series(own, dtype=object)
+            own = table[name].astype(object) if name in table else _texts(observed, _ALL_DIGITS, decimal)
+            columns[name] = own.mask(is_filled, _texts(np.where(is_filled, estimate, np.nan), digits, decimal))
         else:
-            columns[name] = pd.Series(values[0])
-        added[f"{name}_filled"] = pd.Series(is_filled)
-        for level, quantiles in zip(levels, np.where(is_filled, values[1:], np.nan), strict=True):
-            if as_text:
-                texts = np.full(len(table), None)
-                texts[is_filled] = _texts(quantiles, is_filled, decimal)
-            added[f"{name}_q{level:g}"] = pd.Series(texts if as_text else quantiles)
+            columns[name] = pd.Series(estimate)
     if taken := columns.keys() & added.keys():
         raise ValueError(f"{layout.table.name} has a column {taken.pop()!r} already. Rename or remove it.")
     table = pd.DataFrame(columns | added)
@@ -64,11 +60,17 @@ def _as_text(cell: object) -> object:
     return inert(cell) if isinstance(cell, str) and cell[:1] in "=+-@\t\r" and not parsing.is_number(cell) else cell
 
 
-def _texts(values: Array, chosen: Array, decimal: str) -> list[str]:
-    sizes = np.abs(values[~np.isnan(values)])
-    shared = np.log10(sizes.max() / np.ptp(sizes)) if len(sizes) and np.ptp(sizes) else 9
-    digits = _DIGITS + int(min(shared, 9))
-    return [f"{value:.{15 if value % 1 == 0 else digits}g}".replace(".", decimal) for value in values[chosen].tolist()]
+def _digits(values: Array) -> int:
+    largest, width = np.fmax.reduce(np.abs(values)), np.fmax.reduce(values) - np.fmin.reduce(values)
+    return min(_DIGITS + int(np.log10(largest / width)), _ALL_DIGITS) if width > 0 else _ALL_DIGITS
+
+
+def _texts(values: Array, digits: int, decimal: str) -> pd.Series:
+    """Whole numbers are written in full, and NaN stays missing."""
+    known = pd.Series(values).dropna()
+    rounded = (value if value % 1 == 0 else float(f"{value:.{digits}g}") for value in known.tolist())
+    texts = [f"{value:.{_ALL_DIGITS}g}".replace(".", decimal) for value in rounded]
+    return pd.Series(texts, known.index, object).reindex(range(len(values)))
 
 
 def _arranged(
@@ -87,10 +89,8 @@ def _arranged(
     elif not layout.time_columns:
         values, cells, names = values[..., 0].swapaxes(1, 2), numbers, _names(times, steps, names)
     else:
-        values, cells = (
-            values.reshape(len(values), -1, len(names)),
-            np.where(steps < 0, -1, steps * len(nodes) + numbers),
-        )
+        values = values.reshape(len(values), -1, len(names))
+        cells = np.where(steps < 0, -1, steps * len(nodes) + numbers)
 
     counts = np.bincount(cells[cells >= 0], minlength=values.shape[1])
     is_merged = counts.max() > 1 or (not layout.time_columns and len(set(steps[steps >= 0])) < np.sum(steps >= 0))

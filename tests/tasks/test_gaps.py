@@ -40,8 +40,9 @@ def test_the_fields_mean_is_that_of_the_dense_gaussian():
         operator -= slope * np.kron(
             np.outer(np.eye(3)[series], np.eye(3)[sources[series, term]]), np.eye(10, k=-lags[term])
         )
-    covariance = np.linalg.inv(operator.T @ np.diag(1 / variances.repeat(10)) @ operator)
-    z, missing = rng.normal(size=30).astype("f4"), rng.random(30) < 0.4
+    weights = np.outer(1 / variances, np.arange(10) >= 4).ravel()  # the first steps have only a wide prior
+    covariance = np.linalg.inv(operator.T @ np.diag(weights) @ operator + 1e-3 * np.eye(30))
+    z, missing = rng.normal(size=30).astype("f4"), (rng.random(30) < 0.6) & (np.arange(30) % 10 >= 4)
     expected = covariance[missing][:, ~missing] @ np.linalg.solve(covariance[~missing][:, ~missing], z[~missing])
     field = Field(Terms(sources, lags, slopes > 0), slopes, variances)
     assert_allclose(field.completed(z.reshape(3, 10), missing.reshape(3, 10)).ravel()[missing], expected, atol=0.01)
@@ -55,6 +56,13 @@ def test_dependence_is_learned_without_edges_and_intervals_are_honest():
     assert_array_equal([low[~hidden], median[~hidden], high[~hidden]], [x[~hidden]] * 3)
     assert np.std((median - x)[hidden]) < 0.34 < 1 < np.std((in_time - x)[hidden])  # the noise alone is 0.3
     assert 0.87 < ((low < x) & (x < high))[hidden].mean() < 0.94
+
+
+def test_growth_goes_on_into_gaps_at_both_ends():
+    x = 50 + 3 * np.arange(100)[:, None] + np.random.default_rng(0).normal(size=(100, 4))
+    graph = pg.TemporalGraph(x.copy())
+    graph.x[:3] = graph.x[-3:] = np.nan
+    assert_allclose(quick(graph).impute(graph)[..., 0], x, atol=9)  # no worse than holding the nearest value
 
 
 def test_one_feature_informs_another():

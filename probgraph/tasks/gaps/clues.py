@@ -13,7 +13,7 @@ _CLOSEST, _NAMED = 10, 5  # how many of the likest series inform a clue, and how
 _DECAYS = (0.5, 0.85, 0.95, 0.99)
 _AGREEMENT_DECAY = 0.9
 _OWN_SHIFTS, _OTHERS_SHIFTS = (-10, -4, -2, -1, 1, 2, 4, 10), (-2, -1, 1, 2)
-_FARTHEST = 1000  # steps, which stands for no value on that side
+_FARTHEST = 1000  # steps; a value further off is as good as none
 
 
 class Evidence(NamedTuple):
@@ -45,8 +45,8 @@ class _Sides:
         before = np.maximum.accumulate(np.where(seen, steps, -1), 1)
         after = np.minimum.accumulate(np.where(seen, steps, len(steps))[:, ::-1], 1)[:, ::-1]
         has_before, has_after = before >= 0, after < len(steps)
-        self.since = np.where(has_before, steps - before, _FARTHEST).astype(np.float32)
-        self.until = np.where(has_after, after - steps, _FARTHEST).astype(np.float32)
+        self.since = np.where(has_before, steps - before, _FARTHEST).clip(max=_FARTHEST).astype(np.float32)
+        self.until = np.where(has_after, after - steps, _FARTHEST).clip(max=_FARTHEST).astype(np.float32)
         rows = len(steps) * np.arange(len(seen))[:, None]
         self._before = rows + np.where(has_before, before, after).clip(max=len(steps) - 1)
         self._after = rows + np.where(has_after, after, before).clip(min=0)
@@ -72,6 +72,11 @@ def _nearby_mean(values: Array, decay: float) -> Array:
     seen, values = ~np.isnan(values), np.nan_to_num(values)
     overall = values.sum(1, keepdims=True) / (seen.sum(1, keepdims=True) + 1e-6)
     return ((total(values) + 0.05 * overall) / (total(seen) + 0.05)).astype(np.float32)
+
+
+def _shifted(values: Array, shift: int) -> Array:
+    """[S, T]: the values that many steps earlier, or else the first or last."""
+    return values.take(np.arange(values.shape[1]) - shift, 1, mode="clip")
 
 
 def _group_mean(values: Array, groups: Array) -> Array:
@@ -109,7 +114,9 @@ def gather_clues(evidence: Evidence, wanted: Array) -> Clues:
     field, forwards = fit_field(z, line, alike, evidence.seasons)
     # With time and the order of the series reversed, other regressions make other errors.
     _, backwards = fit_field(np.flip(z).copy(), np.flip(line).copy(), np.flip(alike), evidence.seasons)
-    mean = (forwards + np.flip(backwards)) / 2
+    # Beyond a series' first or last value, only the field that runs out of it is of use.
+    share = (1 + (sides.until == _FARTHEST).astype(np.float32) - (sides.since == _FARTHEST)) / 2
+    mean = share * forwards + (1 - share) * np.flip(backwards)
 
     closest, scores = likest(alike, _CLOSEST)
     weights = np.zeros_like(alike)
@@ -120,9 +127,10 @@ def gather_clues(evidence: Evidence, wanted: Array) -> Clues:
     *agreed, agreement, disagreement = _by_recent_agreement(z, mean, closest, scores, sides)
     # How far each observed value is from what all the others make of it.
     surprise = np.where(seen, field.gradient(mean) / field.precisions[:, None], np.nan)
-    distance = np.minimum(sides.since, sides.until)
+    distance = 2 / (1 / sides.since.clip(min=1) + 1 / sides.until.clip(min=1))  # as a random walk's variance grows
     unrest, deviation = _nearby_mean(np.abs(surprise), 0.9), field.precisions[:, None] ** -0.5
-    scale = (unrest + 0.3 * deviation) * distance.clip(1, 30) ** 0.3
+    scale = (unrest + 0.3 * deviation) * distance.clip(max=60) ** 0.3
+    scale += 1 / seen.sum(1, keepdims=True).clip(min=1)  # a few values say little of their series' level
 
     def rivals() -> Iterator[Array]:
         yield from (*evidence.guesses, forwards, line, *sides.ends(z), _nearby_mean(z, 0.7), np.zeros_like(z), *agreed)
@@ -134,8 +142,8 @@ def gather_clues(evidence: Evidence, wanted: Array) -> Clues:
             values = np.where(score[:, None] > 0, mean[other], np.nan)
             yield from (values, values + sides.interpolated(z - values))
         yield from np.sort(mean[closest.T[:7]], 0)[[0, 2, 3, 4, 6]]  # the least, the middle three and the greatest
-        yield from (np.roll(mean, shift, 1) for shift in _OWN_SHIFTS)
-        yield from (mean + np.roll(around, shift, 1) - around for shift in _OTHERS_SHIFTS)
+        yield from (_shifted(mean, shift) for shift in _OWN_SHIFTS)
+        yield from (mean + _shifted(around, shift) - around for shift in _OTHERS_SHIFTS)
         yield from (mean + part for part in (*sides.ends(surprise), weights @ np.nan_to_num(surprise)))
         for phases in evidence.phases:
             profile = _group_mean(z, phases)

@@ -78,6 +78,7 @@ class Corrector(NamedTuple):
     """The distribution of the error of the field's mean, given the clues."""
 
     slopes: Array  # [R]: on the rivals
+    reach: Array  # [R]: the farthest that each rival lay in the examples, beyond which it is not believed
     networks: _Networks | None
     shifts: Array  # [Q]: what makes each quantile right, on examples that its network has not seen
 
@@ -95,11 +96,11 @@ class Corrector(NamedTuple):
             networks = _trained(clues, errors, folds)
             misses -= networks.quantiles(clues)[folds, np.arange(len(folds))]
         shifts = [np.quantile(own, q, method="weibull") for own, q in zip(misses.T, ndtr(SCORES), strict=True)]
-        return cls(slopes, networks, np.array(shifts))
+        return cls(slopes, np.abs(design).max(0), networks, np.array(shifts))
 
     def quantiles(self, clues: Clues) -> Array:
         """[M, Q]: standardised, at the levels of `SCORES`."""
-        errors = (clues.rivals @ self.slopes)[:, None] + self.shifts
+        errors = (clues.rivals.clip(-self.reach, self.reach) @ self.slopes)[:, None] + self.shifts
         if self.networks:
             errors += self.networks.quantiles(clues).mean(0)
         return clues.estimate[:, None] + clues.scale[:, None] * np.sort(errors)

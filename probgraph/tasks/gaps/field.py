@@ -14,6 +14,7 @@ from probgraph.kernels.cpu.compiling import entry, inner
 
 _PARTNERS = 12
 _OWN_LAGS, _PARTNER_LAGS = (1, 2, 3, 4), (0, 1, 2)
+_FREE_STEPS = max(_OWN_LAGS)  # the first steps have no past to be regressed on
 _EM_ROUNDS, _PRIOR_ROUNDS = 2, 3
 _MOST_ITERATIONS = 100
 _MEAN_TOLERANCE, _DRAW_TOLERANCE = 3e-3, 3e-2  # of a value's distance from its mean given all others, in deviations
@@ -56,7 +57,7 @@ class Terms(NamedTuple):
 
 
 class Field(NamedTuple):
-    """z[s, t] = the sum of slopes * z[sources, t - lags], plus noise. Before the first step, z is 0."""
+    """z[s, t] = the sum of slopes * z[sources, t - lags], plus noise, after a few free steps."""
 
     terms: Terms
     slopes: Array  # [S, P]
@@ -120,6 +121,7 @@ def _add_gradient(
         _add(own, np.float32(1), z[series])
         for term, lag in enumerate(lags):
             _add(own[lag:], -slopes[series, term], z[sources[series, term]])
+        own[:_FREE_STEPS] = 0
         _add(result[series], np.float32(precision), own)
         for term, lag in enumerate(lags):
             _add(result[sources[series, term]], np.float32(-slopes[series, term] * precision), own[lag:])
@@ -130,7 +132,7 @@ def regress(z: Array, seen: Array, terms: Terms) -> Field:
 
     The slopes of one term have a Gaussian prior that all series share, fitted by EM, so short series borrow strength.
     """
-    n_terms, longest = len(terms.lags), terms.lags.max()
+    n_terms, longest, seen = len(terms.lags), terms.lags.max(), seen & (np.arange(z.shape[1]) >= _FREE_STEPS)
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(z, ((0, 0), (longest, 0))), z.shape[1], 1)
     starts, moments = longest - np.append(terms.lags, 0), np.empty((len(z), n_terms + 1, n_terms + 1))
     for series, sources in enumerate(terms.sources):
