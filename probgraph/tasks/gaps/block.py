@@ -21,7 +21,7 @@ from probgraph.tasks.gaps.clues import Clues, Evidence, gather_clues
 from probgraph.tasks.gaps.series import Units, sentinels
 from probgraph.tasks.gaps.tiles import Tile
 
-_LEAD = 16  # unknown steps before each run, over which the run before it is forgotten
+_LEAD = 16  # unknown steps around each run, over which the next run is forgotten and a field settles
 _FEWEST_CYCLES = 3
 
 
@@ -63,7 +63,7 @@ class Block:
     def _joined(self, arrays: Sequence[Array], blank: float) -> Array:
         """From each part's [t, n, F, ...]."""
         lead = np.full((_LEAD, *arrays[0].shape[1:]), blank, arrays[0].dtype)
-        joined = np.concatenate([rows for array in arrays for rows in (lead, array)])
+        joined = np.concatenate([lead, *(rows for array in arrays for rows in (array, lead))])
         return np.ascontiguousarray(joined.reshape(len(joined), -1, *joined.shape[3:]).swapaxes(0, 1))
 
     def _split(self, series: Array) -> Iterator[tuple[TemporalGraph, Array]]:
