@@ -108,6 +108,21 @@ def store(_: Any, array: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start to bring `array[index]` into the second-level cache. The index may be out of bounds."""
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        first = builder.bitcast(_row_address(context, builder, array, args[0], index, args[1]), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, INT32, INT32, INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        for offset in range(0, LANES * array.dtype.bitwidth // 8, 64):
+            builder.call(function, [builder.gep(first, [INT32(offset)]), INT32(0), INT32(2), INT32(1)])
+        return context.get_dummy_value()
+
+    return types.none(array, index), build
+
+
+@intrinsic
 def full(_: Any, like: Any, value: Any) -> Any:
     """`value` in every lane, with the dtype of the array `like`."""
     lanes = Lanes(like.dtype)
