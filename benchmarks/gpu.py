@@ -44,9 +44,10 @@ def check_everything(n_steps: int, n_nodes: int) -> list[str]:
     print_header("Every public call beside the CPU", "Model", "Calls that agree")
     failed = []
     for name, case in chosen.items():
+        skipped = ["state_usage"] if name.endswith("states") else []  # it would refit once for each state
         with tempfile.TemporaryDirectory() as folder:
             try:
-                print_row(name, check_against_cpu(*case(), Path(folder), TOLERANCE))
+                print_row(name, check_against_cpu(*case(), Path(folder), TOLERANCE, skipped=skipped))
             except Exception:  # time on a card is dear, so one run reports every fault
                 traceback.print_exc()
                 failed.append(name)

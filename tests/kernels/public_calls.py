@@ -75,11 +75,10 @@ def numbers_in(result):
     return [np.asarray(result)] if isinstance(result, float | np.ndarray) else []
 
 
-def answers(subject, graph, folder):
+def answers(subject, graph, folder, skipped=()):
     """Each public method's name and numbers; then those of what it streams, and of what it saves."""
     for name, _ in inspect.getmembers(type(subject), inspect.isfunction):
-        is_slow = name == "state_usage" and getattr(subject, "n_states", 0) > 10  # it refits for each state
-        if not name.startswith(("_", "set_")) and name not in NOT_ON_A_DEVICE and not is_slow:
+        if not name.startswith(("_", "set_")) and name not in NOT_ON_A_DEVICE and name not in skipped:
             method = getattr(subject, name)
             result = method(**arguments_for(method, graph, folder))
             yield name, numbers_in(result)
@@ -94,15 +93,15 @@ def answers(subject, graph, folder):
             yield "transform", numbers_in(subject.transform(graph, pool="mean"))
 
 
-def check_against_cpu(model, graph, folder, tolerance, gpu=None):
+def check_against_cpu(model, graph, folder, tolerance, gpu=None, skipped=()):
     """Fit on both devices, and then ask one fitted model everything on both. Gives the number of calls.
 
-    `gpu` is a context for the GPU's part, if that is simulated.
+    `gpu` is a context for the GPU's part, if that is simulated. `skipped` names methods to leave out.
     """
     with gpu or nullcontext():
         fitted = clone(model).set_params(device="cuda", verbose=False).fit(graph)
-        on_gpu = list(answers(fitted, graph, folder))
-    on_cpu = list(answers(fitted.set_params(device="cpu"), graph, folder))
+        on_gpu = list(answers(fitted, graph, folder, skipped))
+    on_cpu = list(answers(fitted.set_params(device="cpu"), graph, folder, skipped))
     if not isinstance(model, pg.AutoHMM4G):  # its search compares drawn paths
         on_gpu.append(("fit", numbers_in(fitted.history_)))
         on_cpu.append(("fit", numbers_in(clone(fitted).fit(graph).history_)))

@@ -22,6 +22,7 @@ from tests.kernels.public_calls import cases, check_against_cpu
 from tests.kernels.simulated_gpu import simulated_gpu
 from tests.oracles.models import family_graph, random_graph
 
+SLOW = "impute", "impute_quantile", "state_usage"  # asked of three models here, and of all in benchmarks/gpu.py
 LARGE = [(512, 65_536)]
 
 
@@ -33,7 +34,8 @@ def gpu():
 
 @pytest.mark.parametrize("name", cases())
 def test_every_public_call_keeps_its_tensors_on_one_device(name, tmp_path):
-    assert check_against_cpu(*cases()[name](), tmp_path, 1e-4, simulated_gpu()) > 5
+    skipped = () if name in ("lags and covariates", "poisson", "in blocks") else SLOW
+    assert check_against_cpu(*cases()[name](), tmp_path, 1e-4, simulated_gpu(), skipped) > 5
 
 
 def test_so_do_checkpoints_own_emissions_and_readouts(gpu, tmp_path, monkeypatch):
