@@ -6,6 +6,7 @@ from numpy.testing import assert_allclose
 
 import probgraph as pg
 from probgraph.inference import batch
+from probgraph.kernels.tiling import Tiling
 from tests.oracles.models import FAMILIES, family_graph
 
 SETTINGS = {"n_states": 3, "n_layers": 2, "max_iter": 3, "tol": 0, "dtype": "float64", "device": "cpu"}
@@ -20,11 +21,17 @@ def test_segments_give_the_same_fit_and_results(family, monkeypatch):
         model, graph = pg.HMM4G(**SETTINGS, **FAMILIES[family]).fit(graphs), graphs[0]
         assert (model._batch(graphs).tiling.joins is None) == (cut_at is None)
         found = [model.history_, *model.transform(graphs), *model.predict(graphs), model.score_samples(graph)]
-        found += [model.smooth(graph), model.decode(graph), model.stream(graph).update(graph.x[0]).embedding]
-        return [*found, model.set_params(max_gigabytes=2e-5).fit(graph).history_]
+        return [*found, model.smooth(graph), model.decode(graph), model.stream(graph).update(graph.x[0]).embedding]
 
     for first, second in zip(results(21), results(None), strict=True):
         assert_allclose(first, second, atol=1e-8)
+
+
+def test_a_fit_in_blocks_is_the_same_where_its_runs_of_steps_could_be_cut(monkeypatch):
+    graph = family_graph("gaussian", 200, 5, timed=False)
+    expected = pg.HMM4G(**SETTINGS).fit(graph).history_
+    monkeypatch.setattr(batch, "_tiling", lambda graphs, device: Tiling([graphs[0].x.shape[:2]], device, 8))
+    assert_allclose(pg.HMM4G(**SETTINGS, max_gigabytes=1e-4).fit(graph).history_, expected, atol=1e-8)
 
 
 def test_one_long_series_fills_its_tiles():
