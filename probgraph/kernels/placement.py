@@ -17,9 +17,10 @@ from probgraph.kernels.contract import FIRST, LANES, OBSERVED, PRESENT, QUADRATI
 # These are reasoned, not measured; docs/scale.md gives the reasons.
 _FEWEST_NODES = 2_000
 _FEWEST_NODE_STEPS = 2_000_000
+_FEWEST_FREE_BYTES = 2_000_000_000
 NETWORK_COST = 100  # of a node-step in a network's training, over that in an HMM's
 
-_TRIAL_STATES, _TRIAL_STEPS = 10, 3  # the default number of states, so that the job itself needs no other compilation
+_TRIAL_STATES, _TRIAL_STEPS = 10, 3  # with the default number of states, a job can reuse what is compiled
 
 
 def choose_device(
@@ -44,7 +45,8 @@ def choose_device(
         if fault := _fault(device, ranks):
             warnings.warn(f"Running on the CPU, because {fault}", stacklevel=2)
             return CPU
-        return device if n_node_steps * bytes_each <= min(ranks.all_gather_object(free_bytes(device))) else CPU
+        needed = max(n_node_steps * bytes_each, _FEWEST_FREE_BYTES)
+        return device if needed <= min(ranks.all_gather_object(free_bytes(device))) else CPU
 
     if str(name).partition(":")[0] not in ("cpu", "cuda"):
         raise ValueError(f"device must be 'auto', 'cpu', 'cuda' or 'cuda:N', not {name!r}.")

@@ -65,10 +65,9 @@ class StateMethods(StackEstimator):
             Consecutive slices of the graph, each with its rows of the embedding.
         """
         stack, spec = self._up_to(), EmbeddingSpec.of(self.embedding, self.memory)
-        with memory_errors():
-            for start, (rows,) in self._runner([graph], spec.width(stack)).runs(
-                graph, partial(embed_rows, stack, spec)
-            ):
+        runner = self._runner([graph], spec.width(stack))
+        with memory_errors():  # a generator runs outside the wrapper that the other methods have
+            for start, (rows,) in runner.runs(graph, partial(embed_rows, stack, spec)):
                 yield graph[start : start + len(rows)], rows.cpu().numpy()
 
     @in_kind

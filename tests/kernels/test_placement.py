@@ -92,6 +92,8 @@ def test_auto_takes_the_gpu_only_for_a_large_job_that_fits(gpu):
     assert chosen(LARGE) == chosen([(100, 50)] * 1000) == chosen([(10, 50_000)], cost=NETWORK_COST) == "cuda"
     assert (chosen(LARGE, bytes_each=100), chosen(LARGE, bytes_each=1000)) == ("cuda", "cpu")
     assert gpu.n_kernel_calls == 1  # the trial
+    gpu.free_bytes = 10**9  # another program has nearly filled the card
+    assert chosen(LARGE) == "cpu"
 
 
 def test_estimators_tell_auto_their_size(gpu, monkeypatch):
