@@ -188,7 +188,7 @@ def _trial(tracker: Tracker, feature: int, samples: list[_Sample], ranks: Proces
         n_steps, n_nodes, _ = values.shape
         (states,), (tables,) = tracker.blank(1, n_nodes, n_nodes)
         columns, rows = (
-            np.empty((n_steps + 1, n_nodes, size)) for size in (width + 1 + kernel.N_HABITS, kernel.N_RESULTS)
+            np.empty((n_steps + 1, n_nodes, size)) for size in (width + kernel.N_FURTHER_COLUMNS, kernel.N_RESULTS)
         )
         changed = states, tables, columns, rows, np.empty((n_steps, n_nodes, kernel.N_SENT))
         tracker.run(feature, values[..., feature], effects[feature], usual[:, feature], steps, 0, *changed)

@@ -17,6 +17,7 @@ from probgraph.data.graph import TemporalGraph
 from probgraph.data.graph_lists import check_start, sum_and_count
 from probgraph.inference.batch import TiledBatch
 from probgraph.inference.carry import NO_PAST, Carry
+from probgraph.inference.preprocessor import PreparedGraph
 from probgraph.inference.stack import Stack
 from probgraph.kernels.placement import choose_device
 
@@ -91,10 +92,8 @@ class ChunkedRunner:
         require_memory(size, "Holding all steps at once", advice, self.device)
         return stack.batch([stack.prepare(graph, self.device) for graph in graphs])
 
-    def runs(
-        self, graph: TemporalGraph, compute: Computation[Result], upcoming: Array | None = None, carry: Carry = NO_PAST
-    ) -> Iterator[tuple[int, Result]]:
-        """Each run's first step, and its result. `upcoming` [N, K] holds the covariates of the step after the last."""
+    def prepared_runs(self, graph: TemporalGraph, upcoming: Array | None = None) -> Iterator[tuple[int, PreparedGraph]]:
+        """Each run, after its first step. `upcoming` [N, K] holds the covariates of the step after the last."""
         length = len(graph) if fits([graph], self.room) else max(1, self.room // _RUN_SHARE // _nodes_held(graph))
         lasting, covariates = None, self.stack.preprocessor.covariates
         for start in range(0, len(graph), length):
@@ -104,6 +103,13 @@ class ChunkedRunner:
             if graph.flat_edges.offsets is None:  # sort the edges once
                 lasting = lasting or prepared.neighbours
                 prepared = prepared._replace(neighbours=lasting)
+            yield start, prepared
+
+    def runs(
+        self, graph: TemporalGraph, compute: Computation[Result], upcoming: Array | None = None, carry: Carry = NO_PAST
+    ) -> Iterator[tuple[int, Result]]:
+        """Each run's first step, and its result."""
+        for start, prepared in self.prepared_runs(graph, upcoming):
             result, carry = compute(self.stack.batch([prepared], carry))
             yield start, result
 

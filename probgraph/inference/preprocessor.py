@@ -44,6 +44,10 @@ class PreparedGraph(NamedTuple):
         return torch.ones_like(self.x[..., :1], dtype=torch.bool) if self.absent is None else ~self.absent
 
     @property
+    def series(self) -> Series:
+        return Series(self.x, self.neighbours, self.position, self.covariates, self.facts, self.n_drawn)
+
+    @property
     def zero(self) -> Tensor:
         """[N, F] or [1, F]: what 0 is standardised to."""
         return -self.centre / self.spread
@@ -157,8 +161,7 @@ class Preprocessor:
         """What the emission reads beside x, for T + 1 steps; and the regressors' next carry."""
         if self.regressors is None:
             return {}, {}
-        series = Series(graph.x, graph.neighbours, graph.position, graph.covariates, graph.facts, graph.n_drawn)
-        return self.regressors.inputs(series, carry)
+        return self.regressors.inputs(graph.series, carry)
 
 
 def load_values(

@@ -20,7 +20,7 @@ from probgraph.preprocessing.seasonality import calendar_seasons, strongest_peri
 from probgraph.tasks.backtesting import backtest_paths
 
 Settings = dict[str, Any]
-_FIRST_TRIAL = {"n_states": 6, "n_layers": 1, "lags": 8, "shrinkage": 400}
+_FIRST_TRIAL = {"n_states": 6, "n_layers": 1, "lags": 8, "shrinkage": 60}
 _SEARCH_ITERATIONS = 10
 _SEARCH_VALUES = 100_000  # the search reads only the latest steps of larger data, and then only some nodes,
 _FEWEST_STEPS, _FEWEST_CYCLES, _FEWEST_NODES = 100, 4, 50  # but at least these
@@ -170,7 +170,7 @@ def try_settings(search: SettingsSearch, graphs: list[TemporalGraph], seasons: S
     if seasons and not is_given:
         search.consider({"season": as_setting(some)} for some in (seasons, seasons[:-1]))
     if not is_whole:  # counts cost several times as much a state
-        search.consider([{"n_states": 12, "shrinkage": 40}])
+        search.consider([{"n_states": 12, "shrinkage": 15}])
     if any(graph.flat_edges.pairs.size for graph in graphs):
         search.consider([{"n_layers": 2}])
     if (

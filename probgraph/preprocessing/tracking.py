@@ -21,6 +21,7 @@ from probgraph.preprocessing.seasonality import Calendar
 
 SHARED_BY_PATHS = "profile"  # the part of the carry that drawn paths only read, and so need not copy
 _SENT = ("lag 1", "lag 2", "average")
+_WORK_PER_VALUE = 100  # in vector operations
 
 
 class NodeFacts(NamedTuple):
@@ -60,6 +61,7 @@ class Tracker:
             "own lag 1 squared",
             "own habit of lag 1",
             "own habit of the average",
+            "own median",
         ]
 
     @property
@@ -109,27 +111,28 @@ class Tracker:
         self, feature: int, values: Array, effects: Array, usual: Array, steps: Array, n_drawn: int, *arrays: Array
     ) -> None:
         """The kernel, on one feature. `arrays` are those that it changes."""
+        from probgraph.kernels.cpu.compiling import in_parallel, row_bounds
         from probgraph.preprocessing import tracking_kernel as kernel
 
         slopes, widening, gains = (self.fitted[name][feature].numpy() for name in ("slopes", "widening", "gains"))
         count_root = self.root.degree if self.is_counts else 0
         settings = kernel.Settings(slopes, np.array(self.decays, float), widening, gains, count_root, n_drawn)
-        given = values, effects, self.calendar.slots(steps), usual
-        kernel.track(*map(np.ascontiguousarray, given), settings, *arrays)
+        given = [np.ascontiguousarray(part) for part in (values, effects, self.calendar.slots(steps), usual)]
+        bounds = row_bounds(len(usual), _WORK_PER_VALUE * values.size // len(usual))
+        in_parallel(bounds, lambda first, stop: kernel.track(first, stop, *given, settings, *arrays))
 
     def blank(self, n_features: int, n_chains: int, n_nodes: int) -> tuple[Array, Array]:
         """The states [F, chains, .] and seasonal tables [F, N, slots, 3] of nodes with no past."""
-        from probgraph.preprocessing.tracking_kernel import N_FIELDS
+        from probgraph.preprocessing.tracking_kernel import LEVEL
 
-        states = np.zeros((n_features, n_chains, N_FIELDS + self.lags + len(self.decays)))
+        states = np.zeros((n_features, n_chains, LEVEL + 2 * (1 + self.lags + len(self.decays))))
         return states, np.zeros((n_features, n_nodes, self.calendar.n_slots, 3))
 
-    def inputs(self, series: Series, carry: Tensors) -> tuple[Tensors, Tensors]:
-        """As `Regressors.inputs`, with `accepted` too: the values as a fit should learn from them."""
+    def _filtered(self, series: Series, carry: Tensors, n_kept: int) -> tuple[list[Tensor], Tensors]:
+        """The kernel's outputs [F, rows, chains, .], with room for `n_kept` steps; and the next carry."""
         from probgraph.preprocessing import tracking_kernel as kernel
 
-        facts, device, cpu = series.facts, series.x.device, torch.device("cpu")
-        values = self.root.forward(series.x).cpu().numpy()
+        facts, values = series.facts, self.root.forward(series.x).cpu().numpy()
         n_steps, n_chains, n_features = values.shape
         states, tables = (
             self.blank(n_features, n_chains, len(facts.usual)) if not carry else self._resumed(carry, series.n_drawn)
@@ -137,21 +140,31 @@ class Tracker:
         covariates = None if series.covariates is None else series.covariates.cpu().numpy()
         steps = np.add.outer(np.arange(n_steps + 1), np.atleast_1d(series.position))
         effects, usual = self.effects(facts, covariates, steps), facts.usual.repeat(steps.shape[1], 0)
-        shapes = (n_steps + 1, len(self.names)), (n_steps + 1, kernel.N_RESULTS), (n_steps, kernel.N_SENT)
+        shapes = (n_kept + 1, len(self.names)), (n_kept + 1, kernel.N_RESULTS), (n_kept, kernel.N_SENT)
+        cpu = torch.device("cpu")
         outputs = [allocate((n_features, length, n_chains, width), torch.float64, cpu) for length, width in shapes]
         for feature in range(n_features):
             changed = states[feature], tables[feature], *(output[feature].numpy() for output in outputs)
             known = effects[feature], usual[:, feature], steps, series.n_drawn
             self.run(feature, values[..., feature], *known, *changed)
-        columns, rows, sent = (output.to(device).permute(1, 2, 0, 3) for output in outputs)
+        arrays = {"state": states, SHARED_BY_PATHS: tables}
+        return outputs, {name: torch.from_numpy(array).transpose(0, 1) for name, array in arrays.items()}
 
+    def skim(self, series: Series, carry: Tensors) -> Tensors:
+        """The carry of `inputs` at a fraction of the cost, but for what the last step's neighbours said."""
+        return self._filtered(series, carry, 1)[1]
+
+    def inputs(self, series: Series, carry: Tensors) -> tuple[Tensors, Tensors]:
+        """As `Regressors.inputs`, with `accepted` too: the values as a fit should learn from them."""
+        from probgraph.preprocessing import tracking_kernel as kernel
+
+        outputs, next_carry = self._filtered(series, carry, len(series.x))
+        columns, rows, sent = (output.to(series.x.device).permute(1, 2, 0, 3) for output in outputs)
         heard = _heard(sent, series.neighbours)
         others, unit = columns[..., len(self._own_names) :], rows[..., kernel.UNIT, None]
         torch.mul(heard, unit[1:], out=others[1:])
-        others[0] = carry["heard"] * unit[0] if carry else 0
+        others[0] = carry["heard"] * unit[0] if "heard" in carry else 0
         inputs = {"regressors": columns, "offset": rows[..., kernel.OFFSET], "stretch": rows[..., kernel.STRETCH]}
-        arrays = {"state": states, SHARED_BY_PATHS: tables}
-        next_carry = {name: torch.from_numpy(array).transpose(0, 1) for name, array in arrays.items()}
         return inputs | {"accepted": rows[..., kernel.ACCEPTED]}, next_carry | {"heard": heard[-1].clone()}
 
     @staticmethod

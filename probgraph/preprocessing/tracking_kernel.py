@@ -10,9 +10,9 @@ from typing import NamedTuple
 from probgraph._core.typing import Array
 from probgraph.kernels.cpu.compiling import entry, inner
 
-# A chain's state. Zeros describe one with no past. Its lags and then its decayed averages follow these fields.
+# A chain's state. Zeros describe one with no past.
 COUNT, AGE, GAP = 0, 1, 2  # values seen; the same since the last level shift; steps since the last value
-LEVEL, REACH = 3, 4  # the reach is the mean distance from the level
+MEDIAN, REACH = 3, 4  # an average that no one value moves far; the mean distance from the level
 SCALE, RECENT_SCALE, STREAK = 5, 6, 7  # mean sizes of errors; large errors in a row
 LOW, HIGH, MOMENTUM, CLIMB = 8, 9, 10, 11  # the values' range; the mean of recent changes; their sum since a shift
 RISE, FALL, LAST_ERROR, TIME_AWAY = 12, 13, 14, 15  # evidence of a shift; steps in a row far from the level
@@ -20,7 +20,11 @@ LEAST, MOST, FAMILIAR_LOW, FAMILIAR_HIGH = 16, 17, 18, 19  # the plain values' r
 LOADING, LAST_VALUE, LAST_EFFECT, EFFECT_SQUARES, CROSS, VALUE_SQUARES, N_CHANGES = 20, 21, 22, 23, 24, 25, 26
 HABITS = 27  # two sums for each of N_HABITS regressions of the errors on a column
 N_HABITS = 2
-N_FIELDS = HABITS + 2 * N_HABITS
+# Then comes its memory of plain values: the level, the lags and the decayed averages. Last is the same memory of the
+# fitted effect, by which the first is corrected when the loading changes.
+LEVEL = HABITS + 2 * N_HABITS
+LAGS = LEVEL + 1
+N_FURTHER_COLUMNS = 2 + N_HABITS  # of a chain's own, after those that the filter has slopes for
 # What training says about a node. IS_KNOWN is 1 if it was there, and 0 if these are guesses. IS_STEADY is 1 if it
 # kept its level over several graphs, so that it can be expected to in the next.
 CENTRE, SPREAD, STEP, USUAL_LOW, USUAL_HIGH, IS_KNOWN, IS_STEADY = range(7)
@@ -36,10 +40,12 @@ _LEVEL_SHARE, _REACH_SHARE, _SCALE_SHARE, _RECENT_SHARE = 0.002, 0.01, 0.03, 0.3
 _RECENT_WEIGHT = 0.25  # of the recent scale, in a prediction's deviation
 _FAR, _FARTHEST_SENT = 3.0, 5.0  # reaches
 _SHIFT_EVIDENCE, _YOUNG_LEVEL, _LONG_AWAY = 11.0, 20, 30
+_BRIEF_ABSENCE = 4  # steps away from the level that are an outage or a holiday, and no shift
+_MEDIAN_SHARE, _MEDIAN_PULL, _SCALE_PULL = 0.4, 1.5, 2.2  # a pull is the most scales by which one value draws
 _GRAIN = 0.3  # the deviation of rounding to whole numbers
 _HABIT_RIDGE = 50.0
 _WILD = 3.0  # times as far as a value is believed, beyond which a fit takes it for missing
-_LOADING_DECAY = 0.95
+_LOADING_DECAY, _LOADING_RIDGE = 0.95, 5.0
 _SETTLED = 100  # values
 
 
@@ -68,11 +74,11 @@ def _begin(state: Array, usual: Array, value: float, effect: float, is_drawn: bo
     state[COUNT] = state[AGE] = _SETTLED if is_settled else 1
     state[LOADING], state[LAST_VALUE], state[LAST_EFFECT] = usual[IS_KNOWN], value, effect
     plain = value - state[LOADING] * effect
-    state[N_FIELDS:] = plain
-    state[LEAST] = state[MOST] = state[FAMILIAR_LOW] = state[FAMILIAR_HIGH] = plain
-    state[LEVEL] = plain
+    effect_level = (LEVEL + len(state)) // 2
+    state[LEVEL:effect_level], state[effect_level:] = plain, effect
+    state[MEDIAN] = state[LEAST] = state[MOST] = state[FAMILIAR_LOW] = state[FAMILIAR_HIGH] = plain
     if is_settled and is_known:
-        state[LEVEL] = usual[CENTRE]
+        state[LEVEL], state[effect_level] = usual[CENTRE], 0
         state[LEAST] = state[FAMILIAR_LOW] = usual[USUAL_LOW]
         state[MOST] = state[FAMILIAR_HIGH] = usual[USUAL_HIGH]
     state[SCALE] = state[RECENT_SCALE] = usual[STEP]
@@ -82,16 +88,25 @@ def _begin(state: Array, usual: Array, value: float, effect: float, is_drawn: bo
 
 
 @inner
-def _push(state: Array, plain: float, decays: Array, n_unseen: float) -> None:
-    """Add a value to the lags, the averages and the level."""
-    first_average, share = len(state) - len(decays), 1 / (state[AGE] + n_unseen)
-    for lag in range(first_average - 1, N_FIELDS, -1):
+def _remember(state: Array, level: int, value: float, n_lags: int, decays: Array, share: float) -> None:
+    """Add a value to the memory that begins at `level`. `share` is the least that it gets of any average."""
+    for lag in range(level + n_lags, level + 1, -1):
         state[lag] = state[lag - 1]
-    if first_average > N_FIELDS:
-        state[N_FIELDS] = plain
+    if n_lags:
+        state[level + 1] = value
     for index in range(len(decays)):
-        state[first_average + index] += max(share, 1 - decays[index]) * (plain - state[first_average + index])
-    state[LEVEL] += max(share, _LEVEL_SHARE) * (plain - state[LEVEL])
+        average = level + 1 + n_lags + index
+        state[average] += max(share, 1 - decays[index]) * (value - state[average])
+    state[level] += max(share, _LEVEL_SHARE) * (value - state[level])
+
+
+@inner
+def _push(state: Array, plain: float, effect: float, pull: float, n_lags: int, decays: Array, n_unseen: float) -> None:
+    """Add a step to both memories, and to the median, which it draws by at most `pull`."""
+    share = 1 / (state[AGE] + n_unseen)
+    _remember(state, LEVEL, plain, n_lags, decays, share)
+    _remember(state, LAGS + n_lags + len(decays), effect, n_lags, decays, share)
+    state[MEDIAN] += _MEDIAN_SHARE * _clip(plain - state[MEDIAN], -pull, pull)
 
 
 @inner
@@ -115,7 +130,7 @@ def _believed(state: Array, usual: Array, value: float, expected: float, deviati
 
 
 @inner
-def _has_shifted(state: Array, plain: float, errors: float) -> bool:
+def _has_shifted(state: Array, plain: float, errors: float, is_wild: bool) -> bool:
     """Whether the series has stayed after a jump, or passed Page's test, somewhere it has not come back from before."""
     distance, last_error = plain - state[LEVEL], state[LAST_ERROR]
     state[LAST_ERROR], errors = errors, _clip(errors, -_LARGE_ERROR, _LARGE_ERROR)
@@ -124,6 +139,8 @@ def _has_shifted(state: Array, plain: float, errors: float) -> bool:
         state[TIME_AWAY], state[FAMILIAR_LOW], state[FAMILIAR_HIGH] = 0, state[LEAST], state[MOST]
         return False
     state[TIME_AWAY] += 1
+    if state[TIME_AWAY] <= _BRIEF_ABSENCE and not is_wild:
+        return False
     has_jumped = math.copysign(1, distance) * last_error > _LARGE_ERROR
     has_drifted = (state[RISE] if distance > 0 else state[FALL]) > _SHIFT_EVIDENCE and errors * distance > 0
     is_new = not state[FAMILIAR_LOW] - state[REACH] < plain < state[FAMILIAR_HIGH] + state[REACH]
@@ -137,10 +154,11 @@ def _restart(state: Array, plain: float, deviation: float, n_lags: int, is_wild:
         state[LOW] += plain - state[LEVEL]
         state[HIGH] += plain - state[LEVEL]
         state[LEAST] = state[MOST] = plain
-    for lag in range(N_FIELDS, N_FIELDS + n_lags):
+    for lag in range(LAGS, LAGS + n_lags):
         if abs(state[lag] - plain) > _LARGE_ERROR * deviation:
             state[lag] = plain
-    state[AGE], state[LEVEL], state[RECENT_SCALE] = 1, plain, min(state[RECENT_SCALE], 3 * state[SCALE])
+    state[LEVEL] = state[MEDIAN] = plain
+    state[AGE], state[RECENT_SCALE] = 1, min(state[RECENT_SCALE], 3 * state[SCALE])
     state[RISE] = state[FALL] = state[LAST_ERROR] = state[TIME_AWAY] = state[MOMENTUM] = state[CLIMB] = 0
 
 
@@ -151,10 +169,11 @@ def _learn_sizes(state: Array, usual: Array, value: float, plain: float, size: f
     if count == 2 and not is_known and size > 0:  # a new node's first change says more than any guess
         state[SCALE] = state[RECENT_SCALE] = state[REACH] = 2 * size
     early = min(2 / (count + (3 if is_known else 1)), 0.9)
-    most = 4 * 2 ** min(state[STREAK], 20.0) if count > 3 or is_known else math.inf
-    scale = state[SCALE] + max(early, _SCALE_SHARE) * (min(size, most * state[SCALE]) - state[SCALE])
+    most = float(1 << min(int(state[STREAK]), 20)) if count > 3 or is_known else math.inf
+    share = max(early, _SCALE_SHARE * _clip(state[STREAK] - 1, 1.0, 10.0))
+    scale = state[SCALE] + share * (min(size, most * _SCALE_PULL * state[SCALE]) - state[SCALE])
     reach = state[REACH] + max(early, _REACH_SHARE) * (
-        min(abs(plain - state[LEVEL]), most * state[REACH]) - state[REACH]
+        min(abs(plain - state[LEVEL]), most * 4 * state[REACH]) - state[REACH]
     )
     state[SCALE] = max(scale, 0.02 * reach, (1e-3 if is_known else 1e-8) * usual[STEP], 1e-12 * abs(state[LEVEL]))
     state[REACH] = max(reach, state[SCALE] / 2)
@@ -164,20 +183,33 @@ def _learn_sizes(state: Array, usual: Array, value: float, plain: float, size: f
 
 
 @inner
-def _learn_loading(state: Array, usual: Array, value: float, effect: float) -> None:
-    """How much of the fitted effect the node shows, by a ridge regression of one's changes on the other's."""
-    change, expected = value - state[LAST_VALUE], effect - state[LAST_EFFECT]
+def _learn_loading(state: Array, usual: Array, value: float, effect: float) -> float:
+    """How much of the fitted effect the node shows, by a robust ridge regression of one's changes on the other's.
+
+    Returns the change in that loading.
+    """
+    change, expected, before = value - state[LAST_VALUE], effect - state[LAST_EFFECT], state[LOADING]
+    weight = state[SCALE] / max(abs(change - before * expected), state[SCALE])  # Huber's
     if usual[IS_KNOWN] > 0:  # it returns to 1, whereas a new node has nothing to fall back on
         for field in (EFFECT_SQUARES, CROSS, VALUE_SQUARES, N_CHANGES):
             state[field] *= _LOADING_DECAY
-    state[EFFECT_SQUARES] += expected * expected
-    state[CROSS] += expected * change
-    state[VALUE_SQUARES] += change * change
+    state[EFFECT_SQUARES] += weight * expected * expected
+    state[CROSS] += weight * expected * change
+    state[VALUE_SQUARES] += weight * change * change
     state[N_CHANGES] += 1
     if state[EFFECT_SQUARES] > 0 and state[N_CHANGES] > 4:
         noise = (state[VALUE_SQUARES] - state[CROSS] ** 2 / state[EFFECT_SQUARES]) / (state[N_CHANGES] - 1)
-        ridge = max(noise, 0.0) * (10 if usual[IS_KNOWN] > 0 else 4)
+        ridge = max(noise, 0.0) * _LOADING_RIDGE
         state[LOADING] = (state[CROSS] + ridge * usual[IS_KNOWN]) / (state[EFFECT_SQUARES] + ridge)
+    return state[LOADING] - before
+
+
+@inner
+def _reload(state: Array, change: float, n_lags: int, width: int) -> None:
+    """Correct the memory, of that `width`, for a `change` in the loading. Else the change would pass for a jump."""
+    for index in range(LEVEL, LEVEL + width):
+        state[index] -= change * state[index + width]
+    state[MEDIAN] -= change * state[LEVEL + width + _habit_column(1, n_lags, width)]
 
 
 @inner
@@ -217,7 +249,7 @@ def _regressors(state: Array, factor: float, slopes: Array, n_lags: int, columns
     columns[0] = factor * state[SCALE]
     expected = slopes[0] * columns[0]
     for index in range(1, len(slopes)):
-        columns[index] = state[N_FIELDS + index - 1] - state[LEVEL]
+        columns[index] = state[LEVEL + index] - state[LEVEL]
         expected += slopes[index] * columns[index]
     # A signed square, so that a series may turn back faster near the edge of its range, as an epidemic does.
     latest = columns[1] if len(slopes) > 1 else 0.0
@@ -225,6 +257,7 @@ def _regressors(state: Array, factor: float, slopes: Array, n_lags: int, columns
     for habit in range(N_HABITS):
         slope = state[HABITS + 2 * habit] / (state[HABITS + 2 * habit + 1] + _HABIT_RIDGE)
         columns[len(slopes) + 1 + habit] = slope * columns[_habit_column(habit, n_lags, len(slopes))]
+    columns[len(slopes) + 1 + N_HABITS] = state[MEDIAN] - state[LEVEL]
     return expected
 
 
@@ -233,7 +266,7 @@ def _first_step(
     state: Array, usual: Array, settings: Settings, value: float, effect: float, columns: Array, row: Array
 ) -> None:
     """Predict a chain's first value from training alone. A known node's begins late, if its first two are wild."""
-    columns[: len(settings.slopes) + 1 + N_HABITS], columns[0] = 0, usual[STEP]
+    columns[: len(settings.slopes) + N_FURTHER_COLUMNS], columns[0] = 0, usual[STEP]
     row[OFFSET], row[UNIT] = usual[CENTRE] + usual[IS_KNOWN] * effect, 0
     row[STRETCH] = max(usual[SPREAD], usual[STEP], _GRAIN if settings.count_root else 0.0)
     if math.isnan(value):
@@ -273,9 +306,11 @@ def _step(
     row[OFFSET], row[STRETCH], row[UNIT] = state[LEVEL] + seasonal, deviation, state[REACH]
     if is_last:
         return math.nan
+    pull = _MEDIAN_PULL * factor * state[SCALE]
     if math.isnan(value):
         state[GAP] += 1
-        _push(state, _confined(state, expected, state[GAP] + n_drawn) - seasonal, decays, state[GAP] + n_drawn)
+        n_unseen = state[GAP] + n_drawn
+        _push(state, _confined(state, expected, n_unseen) - seasonal, effect, pull, n_lags, decays, n_unseen)
         return math.nan
 
     believed = _confined(state, value, n_drawn) if n_drawn else _believed(state, usual, value, expected, deviation)
@@ -288,33 +323,37 @@ def _step(
     recent = min(abs(error) / factor, _LARGE_ERROR * state[SCALE]) if n_drawn else abs(error) / factor
     state[RECENT_SCALE] += _RECENT_SHARE * (recent - state[RECENT_SCALE])
     for lag in range(min(int(state[GAP]), n_lags)):  # the guesses in a gap lean towards what ended it
-        state[N_FIELDS + lag] += error * (1 - (lag + 1) / (state[GAP] + 1))
+        state[LAGS + lag] += error * (1 - (lag + 1) / (state[GAP] + 1))
     if not n_drawn:  # drawn values teach nothing, or paths would feed on their own noise
         state[COUNT] += 1
         state[AGE] += 1
         size = abs(value - expected) / factor / widened
         errors = math.copysign(_MEAN_SIZE * size / math.sqrt(state[SCALE] ** 2 + grain**2), value - expected)
-        if _has_shifted(state, value - seasonal, errors):
+        if _has_shifted(state, value - seasonal, errors, believed != value):
             _restart(state, value - seasonal, deviation, n_lags, believed != value)
             believed, plain = value, value - seasonal
         else:
-            if state[GAP] == 0 and believed == value:
-                _learn_loading(state, usual, value, effect)
+            if state[GAP] == 0 and believed == value and effect != 0:
+                change = _learn_loading(state, usual, value, effect)
+                _reload(state, change, n_lags, len(slopes))
+                plain -= change * effect
             bounded = _clip(error, -4 * deviation, 4 * deviation)
             _learn_habits(state, columns, n_lags, len(slopes), bounded / deviation, deviation)
             plain -= _learn_profile(table, slots, gains, bounded, abs(error) / (factor * state[SCALE]))
-            change = plain - state[N_FIELDS] if n_lags else 0.0
+            change = plain - state[LAGS] if n_lags else 0.0
             state[MOMENTUM] += _RECENT_SHARE * (change - state[MOMENTUM])
             state[CLIMB] += change
         _learn_sizes(state, usual, believed, plain, size, errors)
         state[LAST_VALUE], state[LAST_EFFECT] = believed, effect
     state[GAP] = 0
-    _push(state, plain, decays, n_drawn)
+    _push(state, plain, effect, pull, n_lags, decays, n_drawn)
     return plain
 
 
 @entry
 def track(
+    first: int,
+    stop: int,
     values: Array,
     effects: Array,
     slots: Array,
@@ -326,19 +365,22 @@ def track(
     rows: Array,
     sent: Array,
 ) -> None:
-    """Run over `values` [T, chains], and change `states` [chains, .] and `tables` [N, slots, 3] in place.
+    """Run nodes `first` to `stop` over `values` [T, chains], changing `states` [chains, .] and `tables` [N, slots, 3].
 
     `effects` [T + 1, N] and `slots` [T + 1, origins, tables] are known in advance. Row t of `columns` and `rows`
-    [T + 1, chains, .] predicts step t from those before it; `sent` [T, chains, N_SENT] is for the neighbours.
+    [T + 1, chains, .] predicts step t from those before it; `sent` [T, chains, N_SENT] is for the neighbours. Where
+    these three have fewer rows, the last is overwritten.
     """
     n_copies, n_decays = len(states) // len(usuals), len(settings.decays)
     n_lags = len(settings.slopes) - 1 - n_decays
     for step in range(len(values) + 1):
         is_last = step == len(values)
-        for node in range(len(usuals)):
+        step_columns, step_rows = columns[min(step, len(columns) - 1)], rows[min(step, len(rows) - 1)]
+        step_sent = sent[min(step, len(sent) - 1)]
+        for node in range(first, stop):
             usual, effect, own_slots = usuals[node], effects[step, node], slots[step, node % slots.shape[1]]
             for chain in range(node * n_copies, (node + 1) * n_copies):
-                state, own, row = states[chain], columns[step, chain], rows[step, chain]
+                state, own, row = states[chain], step_columns[chain], step_rows[chain]
                 value, plain = math.nan if is_last else values[step, chain], math.nan
                 row[ACCEPTED], row[ERROR] = value, math.nan
                 if state[COUNT] > 0:
@@ -348,10 +390,10 @@ def track(
                 if is_last:
                     continue
                 if math.isnan(plain):
-                    sent[step, chain] = math.nan
+                    step_sent[chain] = math.nan
                     continue
-                before = state[N_FIELDS + 1] if n_lags > 1 else state[LEVEL]
-                average = state[N_FIELDS + n_lags] if n_decays else state[LEVEL]
+                before = state[LAGS + 1] if n_lags > 1 else state[LEVEL]
+                average = state[LAGS + n_lags] if n_decays else state[LEVEL]
                 for index, recent in enumerate((plain, before, average)):
                     distance = (recent - state[LEVEL]) / state[REACH]
-                    sent[step, chain, index] = _clip(distance, -_FARTHEST_SENT, _FARTHEST_SENT)
+                    step_sent[chain, index] = _clip(distance, -_FARTHEST_SENT, _FARTHEST_SENT)

@@ -26,12 +26,12 @@ from probgraph.inference.predictive import Mixture
 from probgraph.inference.preprocessor import PreparedGraph
 from probgraph.inference.stack import Stack
 from probgraph.preprocessing.aggregation import Neighbours
-from probgraph.preprocessing.tracking import SHARED_BY_PATHS
+from probgraph.preprocessing.tracking import SHARED_BY_PATHS, Tracker
 from probgraph.tasks.forecast_result import Forecast
 from probgraph.tasks.future import Future, edges_by_step, future_covariates
 
 _FEWEST_PATHS, _MOST_PATHS = 200, 1000
-_REMEMBERED_STEPS = 400
+_REMEMBERED_STEPS = 200
 _USUAL_DRAWS = 12_000  # per step, between those limits
 _TAIL_PATHS, _TAIL_DRAWS = 20_000, 1_500_000  # the most that far quantiles draw when they are asked for
 _BYTES_PER_DRAW = 16  # a float64, standardised and then in the user's units
@@ -134,9 +134,11 @@ def paths(stack: Stack, origin: Origin, plan: Plan, n_paths: int, generator: tor
 def _origin_after(runner: ChunkedRunner, past: TemporalGraph, upcoming: Array | None) -> Origin:
     """A tracker reads the whole past. Its states only say how a node strays, and so have long forgotten the start."""
     preprocessor, carry = runner.stack.preprocessor, NO_PAST
-    if isinstance(preprocessor.family, Tracked) and len(past) > 2 * _REMEMBERED_STEPS:
+    if isinstance(tracker := preprocessor.regressors, Tracker) and len(past) > 1.5 * _REMEMBERED_STEPS:
         early, past = past[:-_REMEMBERED_STEPS], past[-_REMEMBERED_STEPS:]
-        carry = replace(runner.last(early, lambda batch: (batch.input_carry, batch.input_carry)), started=None)
+        for _, run in runner.prepared_runs(early):
+            _, negative = preprocessor.floors(run, carry.negative)
+            carry = Carry(negative=negative, regressors=tracker.skim(run.series, carry.regressors))
     return runner.last(past, partial(Origin.after, runner.stack), upcoming, carry)
 
 

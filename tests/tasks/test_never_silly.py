@@ -139,7 +139,7 @@ def test_a_node_that_was_constant_may_move(make):
     x[:120, 0] = 7
     forecast = make().fit(on_ring(x[:100])).forecast(on_ring(x), 200, n_samples=50)
     assert_allclose(forecast.mean, 50, atol=12)
-    assert np.ptp(forecast.quantile([0.1, 0.9])[:, 0, 0]) > 2
+    assert np.ptp(forecast.quantile([0.1, 0.9])[:, 0, 0]) > 3.5  # the true width is 5.1
 
 
 @pytest.mark.parametrize("shift", [200, 15, -30])
