@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from probgraph.models.hmm4g import HMM4G
     from probgraph.models.links import LinkHMM4G
     from probgraph.reading import read
+    from probgraph.tasks.anomalies import incidents
     from probgraph.tasks.forecast_result import Forecast
     from probgraph.tasks.streaming import Stream
     from probgraph.variational import VariationalHMM4G
@@ -37,6 +38,7 @@ __all__ = [
     "from_networkx",
     "from_pyg",
     "from_scipy",
+    "incidents",
     "load",
     "neural",
     "plots",
@@ -64,6 +66,7 @@ _MODULES = {
     **dict.fromkeys(("from_networkx", "from_pyg", "from_scipy"), "data.converters"),
     "read": "reading",
     "to_frame": "data.export",
+    "incidents": "tasks.anomalies",
     "load": "io.loading",
 }
 

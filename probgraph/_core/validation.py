@@ -45,3 +45,8 @@ def seeded_generator(random_state: int | None) -> np.random.Generator:
 
 def check_quantiles(q: object) -> list[float]:
     return check_numbers("A quantile", q, 0, 1)
+
+
+def check_level(below: float) -> float:
+    """A tail probability under which rows are listed."""
+    return 1.0 if below == 1 else check_number("below", below, 0, 1)

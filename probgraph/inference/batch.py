@@ -34,6 +34,7 @@ class TiledBatch:
         inputs, remembered = zip(*(preprocessor.inputs(graph, carry.regressors) for graph in graphs), strict=True)
         floors, negative = zip(*(preprocessor.floors(graph, carry.negative) for graph in graphs), strict=True)
         accepted = [given.pop("accepted", None) for given in inputs]
+        self.seasonal = [given.pop("seasonal", None) for given in inputs]  # [T, N, F], of the roots, with a tracker
         if isinstance(self.family, Tracked):
             for given, floor in zip(inputs, floors, strict=True):
                 given["floor"] = torch.full_like(given["offset"], -torch.inf) if floor is None else floor

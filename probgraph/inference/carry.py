@@ -9,7 +9,7 @@ from torch import Tensor
 from probgraph._core.tensors import add_prefix, take_prefixed
 from probgraph._core.typing import Tensors
 
-_SINGLE = ("started", "negative", "memory_count")
+_SINGLE = ("started", "negative", "memory_count", "watch")
 _BY_DEPTH = ("filtered", "received", "memory")
 
 
@@ -29,6 +29,7 @@ class Carry:
     received: Mapping[int, Tensor] = field(default_factory=dict)  # [N, C]: what the neighbours sent at the last step
     memory: Mapping[int, Tensor] = field(default_factory=dict)  # [N, decays, 2 C]: an embedding's averages
     memory_count: Tensor | None = None  # [N, 1]: of the steps in those averages
+    watch: Tensor | None = None  # [N, F, .]: what the search for anomalies has learned
 
     def map(self, change: Callable[[Tensor], Tensor]) -> "Carry":
         """With `change` applied to every tensor: to move them, or to add or repeat nodes."""

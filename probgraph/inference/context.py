@@ -19,18 +19,23 @@ class LayerOutput:
     The next layer and the embedding share it, and with it the sums over neighbours.
     """
 
-    def __init__(self, batch: TiledBatch, depth: int, filterings: Iterable[Filtering]) -> None:
+    def __init__(
+        self, batch: TiledBatch, depth: int, filterings: Iterable[Filtering], keep_predicted: bool = False
+    ) -> None:
         """The average is taken in place, in the first of `filterings`."""
         self.batch, self.depth = batch, depth
         self._sums: dict[tuple[int, bool], Tensor] = {}
         self._last_states = []
-        for count, (filtered, _, log_density, carried) in enumerate(filterings, 1):
+        self.predicted: list[Tensor] = []  # each draw's, if they are kept
+        for count, (filtered, predicted, log_density, carried) in enumerate(filterings, 1):
             if count == 1:
                 self.filtered, self.log_density = filtered, log_density
             else:
                 self.filtered.lerp_(filtered, 1 / count)
                 torch.logaddexp(self.log_density, log_density, out=self.log_density)
             self._last_states.append(carried.mT)
+            if keep_predicted:
+                self.predicted.append(predicted)
         if count > 1:
             self.log_density -= math.log(count)
 

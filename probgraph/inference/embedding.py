@@ -68,14 +68,14 @@ def _memory(output: LayerOutput, index: int, decays: Sequence[float]) -> tuple[T
 
 
 def embed(
-    stack: Stack, batch: TiledBatch, spec: EmbeddingSpec, pool: str | None = None
+    stack: Stack, batch: TiledBatch, spec: EmbeddingSpec, pool: str | None = None, keep_predicted: bool = False
 ) -> tuple[list[Tensor], LayerOutput, Carry]:
     """Per graph, [T, N, D], or [N, D] if pooled over time without building the former; and the top layer's output."""
     shapes = [(n_nodes,) if pool else (n_steps, n_nodes) for n_steps, n_nodes in batch.tiling.shapes]
     embeddings = [allocate((*shape, spec.width(stack)), batch.dtype, batch.device) for shape in shapes]
     shares = [_step_weights(graph, pool).to(batch.dtype) for graph in batch.graphs] if pool else []
     last_averages, count = {}, None
-    for output, carry in stack.filter_layers(batch):  # noqa: B007
+    for output, carry in stack.filter_layers(batch, keep_predicted):  # noqa: B007
         for index, embedding in enumerate(embeddings):
             states, bigrams, memory = spec.columns(stack, embedding, output.depth)
             own = output.own[index] * shares[index] if pool else output.own[index]

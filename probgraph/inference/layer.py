@@ -54,9 +54,9 @@ class Layer:
         for index, draw in enumerate(self.posterior_draws):
             yield kernels.forward(*draw.kernel_inputs(batch, context, index))
 
-    def filter(self, batch: TiledBatch, context: Tensor | None) -> LayerOutput:
+    def filter(self, batch: TiledBatch, context: Tensor | None, keep_predicted: bool = False) -> LayerOutput:
         """The forward pass, averaged over the draws."""
-        return LayerOutput(batch, self.depth, self.filterings(batch, context))
+        return LayerOutput(batch, self.depth, self.filterings(batch, context), keep_predicted)
 
     def all_emissions(self, family: Emission) -> Tensors:
         """The draws' states one after another, as the parameters of one mixture."""

@@ -63,19 +63,19 @@ class Stack:
     def batch(self, graphs: Sequence[PreparedGraph], carry: Carry = NO_PAST) -> TiledBatch:
         return TiledBatch(graphs, self.preprocessor, carry)
 
-    def filter_layers(self, batch: TiledBatch) -> Iterator[tuple[LayerOutput, Carry]]:
-        """Each layer's output in turn, with the carry of the layers so far."""
+    def filter_layers(self, batch: TiledBatch, keep_predicted: bool = False) -> Iterator[tuple[LayerOutput, Carry]]:
+        """Each layer's output in turn, with the carry of the layers so far. `keep_predicted` is for the top one."""
         output, carry = None, batch.input_carry
         for layer in self.layers:
             context, carry = self.context.above(output, carry) if output else (None, carry)
-            output = layer.filter(batch, context)
+            output = layer.filter(batch, context, keep_predicted and layer is self.top)
             del context  # it is as large as the output, and the caller has no use for it
             carry = output.added_to(carry)
             yield output, carry
 
-    def filter(self, batch: TiledBatch) -> tuple[LayerOutput, Carry]:
+    def filter(self, batch: TiledBatch, keep_predicted: bool = False) -> tuple[LayerOutput, Carry]:
         """The top layer's output. Those below are dropped as soon as they have been used."""
-        return deque(self.filter_layers(batch), maxlen=1)[0]
+        return deque(self.filter_layers(batch, keep_predicted), maxlen=1)[0]
 
     def next_context(self, batch: TiledBatch) -> tuple[Tensor | None, Carry]:
         """The context [rows, slots, LANES] of a layer put on top of these; None if there are none yet."""
@@ -129,20 +129,17 @@ class Stack:
 
     def one_step_predictive(self, batch: TiledBatch) -> tuple[list[Mixture], LayerOutput, Carry]:
         """Per graph, row t is the distribution of x[t] given the steps before t; and the top layer's output."""
-        context, carry = self.top_context(batch)
-        filterings = list(self.top.filterings(batch, context))
-        mixtures = self.mixtures(batch, (filtering.predicted for filtering in filterings))
-        output = LayerOutput(batch, self.top.depth, filterings)
-        return mixtures, output, output.added_to(carry)
+        output, carry = self.filter(batch, keep_predicted=True)
+        return self.mixtures(batch, output.predicted), output, carry
 
-    def crps(self, batch: TiledBatch, starts: Sequence[int]) -> list[Tensor]:
-        """Per graph that reaches its start, [T - start, N, F] in the user's units; NaN where missing."""
-        mixtures, _, _ = self.one_step_predictive(batch)
-        return [
-            mixture.select(itemgetter(slice(start, None))).crps(graph.x[start:]) * graph.spread
-            for mixture, graph, start in zip(mixtures, batch.graphs, starts, strict=True)
-            if start < len(graph.x)
-        ]
+    def crps(self, batch: TiledBatch, first_step: int = 0) -> tuple[list[Tensor], Carry]:
+        """Per graph, [T, N, F] in the user's units; NaN where missing, and in the rows before `first_step`."""
+        mixtures, _, carry = self.one_step_predictive(batch)
+        scores, steps = [torch.full_like(graph.x, torch.nan) for graph in batch.graphs], slice(first_step, None)
+        for own, mixture, graph in zip(scores, mixtures, batch.graphs, strict=True):
+            if len(own[steps]):
+                own[steps] = mixture.select(itemgetter(steps)).crps(graph.x[steps]) * graph.spread
+        return scores, carry
 
     def predict(self, batch: TiledBatch) -> tuple[list[Mixture], Carry]:
         """Per graph, row t is the distribution of x[t + 1] given the steps up to t, should the node be present."""

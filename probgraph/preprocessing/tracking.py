@@ -30,6 +30,13 @@ class NodeFacts(NamedTuple):
     usual: Array  # [N, F, 7]; see the kernel
     effects: Array  # [N, F, waves + covariates + 1]; the last is a constant, which makes the mean in training 0
 
+    @property
+    def known_spreads(self) -> Array:
+        """[N, F]: the deviations of the roots in training; 0 for a new node."""
+        from probgraph.preprocessing.tracking_kernel import IS_KNOWN, SPREAD
+
+        return self.usual[..., SPREAD] * self.usual[..., IS_KNOWN]
+
 
 @dataclass(frozen=True)
 class Tracker:
@@ -155,7 +162,7 @@ class Tracker:
         return self._filtered(series, carry, 1)[1]
 
     def inputs(self, series: Series, carry: Tensors) -> tuple[Tensors, Tensors]:
-        """As `Regressors.inputs`, with `accepted` too: the values as a fit should learn from them."""
+        """As `Regressors.inputs`, and two more: the values as `accepted` for a fit, and their `seasonal` part."""
         from probgraph.preprocessing import tracking_kernel as kernel
 
         outputs, next_carry = self._filtered(series, carry, len(series.x))
@@ -165,7 +172,8 @@ class Tracker:
         torch.mul(heard, unit[1:], out=others[1:])
         others[0] = carry["heard"] * unit[0] if "heard" in carry else 0
         inputs = {"regressors": columns, "offset": rows[..., kernel.OFFSET], "stretch": rows[..., kernel.STRETCH]}
-        return inputs | {"accepted": rows[..., kernel.ACCEPTED]}, next_carry | {"heard": heard[-1].clone()}
+        inputs |= {"accepted": rows[..., kernel.ACCEPTED], "seasonal": rows[:-1, ..., kernel.SEASONAL]}
+        return inputs, next_carry | {"heard": heard[-1].clone()}
 
     @staticmethod
     def _resumed(carry: Tensors, n_drawn: int) -> tuple[Array, Array]:

@@ -31,7 +31,7 @@ CENTRE, SPREAD, STEP, USUAL_LOW, USUAL_HIGH, IS_KNOWN, IS_STEADY = range(7)
 # A slot of a seasonal table. Its excess is the factor on the scale, less 1.
 SHIFT, EXCESS, VISITS = range(3)
 # What a row of the result holds beside the regressors.
-OFFSET, STRETCH, ACCEPTED, ERROR, UNIT = range(N_RESULTS := 5)
+OFFSET, STRETCH, ACCEPTED, ERROR, UNIT, SEASONAL = range(N_RESULTS := 6)
 N_SENT = 3
 
 _MEAN_SIZE = math.sqrt(2 / math.pi)  # of a standard Gaussian
@@ -267,7 +267,8 @@ def _first_step(
 ) -> None:
     """Predict a chain's first value from training alone. A known node's begins late, if its first two are wild."""
     columns[: len(settings.slopes) + N_FURTHER_COLUMNS], columns[0] = 0, usual[STEP]
-    row[OFFSET], row[UNIT] = usual[CENTRE] + usual[IS_KNOWN] * effect, 0
+    row[SEASONAL] = usual[IS_KNOWN] * effect
+    row[OFFSET], row[UNIT] = usual[CENTRE] + row[SEASONAL], 0
     row[STRETCH] = max(usual[SPREAD], usual[STEP], _GRAIN if settings.count_root else 0.0)
     if math.isnan(value):
         return
@@ -303,7 +304,7 @@ def _step(
     scale = state[SCALE] + _RECENT_WEIGHT * (state[RECENT_SCALE] - state[SCALE])
     grain = _GRAIN / max(expected, 1.0) ** (count_root - 1) if count_root else 0.0
     deviation = math.sqrt((factor * widened * scale / _MEAN_SIZE) ** 2 * (1 + 1 / state[AGE]) + grain**2)
-    row[OFFSET], row[STRETCH], row[UNIT] = state[LEVEL] + seasonal, deviation, state[REACH]
+    row[OFFSET], row[SEASONAL], row[STRETCH], row[UNIT] = state[LEVEL] + seasonal, seasonal, deviation, state[REACH]
     if is_last:
         return math.nan
     pull = _MEDIAN_PULL * factor * state[SCALE]
