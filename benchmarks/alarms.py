@@ -49,7 +49,9 @@ def planted(x: Array, start: int, kind: str, seed: int) -> tuple[Array, Array]:
     spread, is_fault = pd.DataFrame(x[:start]).std().to_numpy(), np.zeros(x.shape, bool)
     is_whole, places = np.nanmax(x % 1) == 0, np.argwhere(~np.isnan(x + spread) & (spread > 0))
     places = places[places[:, 0] >= start]
-    for step, node in rng.permutation(places)[: int(np.ceil(PLANTED_SHARE * len(places) / length))]:
+    for step, node in rng.permutation(places):
+        if is_fault[start:].sum() >= PLANTED_SHARE * len(places):
+            break
         rows, size = (slice(step, step + length), node), DEVIATIONS * spread[node]
         if is_fault[max(step - 1, 0) : step + length + 1, node].any():
             continue

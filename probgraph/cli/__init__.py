@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 import probgraph as pg
-from probgraph.cli.commands import compare, demo, embed, fit, forecast, impute, reproduce, score, states
+from probgraph.cli.commands import compare, demo, embed, fit, forecast, impute, monitor, reproduce, score, states
 from probgraph.cli.messages import in_options
 from probgraph.cli.options import with_groups
 
@@ -31,6 +31,7 @@ for command in (
     states.states,
     embed.embed,
     score.score,
+    monitor.monitor,
     forecast.forecast,
     impute.impute,
     compare.compare,

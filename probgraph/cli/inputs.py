@@ -114,11 +114,30 @@ def steps_before(graphs: list[TemporalGraph], stop: int) -> list[TemporalGraph]:
     return kept
 
 
-def steps_from(graphs: list[TemporalGraph], start: int) -> list[TemporalGraph]:
-    """All but the first `start` steps, counted through all the graphs."""
+def with_starts(graphs: list[TemporalGraph], start: int) -> list[tuple[TemporalGraph, int]]:
+    """The graphs that reach step `start`, counted through all of them; each with its own first step from there on."""
     kept = []
     for graph in graphs:
         if start < len(graph):
-            kept.append(graph[max(start, 0) :])
+            kept.append((graph, max(start, 0)))
         start -= len(graph)
     return kept
+
+
+def step_of(option: str, text: str, times: pd.Index) -> int:
+    """The position of a step: a whole number as it is, or for a date, that of the first step from then on."""
+    if text.lstrip("-").isdigit():
+        return int(text)
+    dates = times.to_timestamp() if isinstance(times, pd.PeriodIndex) else times
+    if not isinstance(dates, pd.DatetimeIndex):
+        raise ValueError(f"The times are not dates, so {option} takes the number of a step, not {text!r}.")
+    if pd.isna(date := pd.to_datetime(text, format="ISO8601", errors="coerce")):
+        raise ValueError(f"{option} takes the number of a step, or a date such as 2024-01-31, not {text!r}.")
+    date = (
+        date.tz_localize(dates.tz, ambiguous=True, nonexistent="shift_forward")
+        if date.tz is None or dates.tz is None
+        else date
+    )
+    if date > dates[-1]:
+        raise ValueError(f"{option} {text} is after the last step, {times[-1]}.")
+    return int(dates.searchsorted(date))

@@ -11,11 +11,14 @@ import typer
 import probgraph as pg
 from probgraph._core.atomic import destination, replace_atomically
 from probgraph._core.typing import Array
+from probgraph.cli.inputs import with_starts
 from probgraph.cli.options import Data
 from probgraph.data.export import check_suffix, write_labelled, write_result
 from probgraph.data.graph import TemporalGraph
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from probgraph.evaluation import Comparison
 
 _PICTURES = (".png", ".svg", ".pdf")
@@ -49,14 +52,26 @@ def is_density(model: object) -> bool:
 
 def print_scores(model: Any, graphs: list[TemporalGraph], start: int) -> None:
     """Each layer's mean log-density of the steps from `start` on, counted through all the graphs."""
-    depths = range(len(model.history_))
-    layers = [np.concatenate(model.conditional_log_densities(graphs, depth))[start:] for depth in depths]
-    if np.isnan(layers[0]).all():
+    n_steps, totals = sum(map(len, graphs)), np.zeros((len(model.history_), 2))
+    for graph, first in with_starts(graphs, start):
+        for depth, total in enumerate(totals):
+            rows = model.conditional_log_densities(graph, depth)[first:]
+            total += np.nansum(rows), np.count_nonzero(~np.isnan(rows))
+    if not totals[0, 1]:
         raise ValueError("Nothing is observed in the steps to score.")
     measure = "Log-likelihood" if is_density(model) else "Pseudo-log-likelihood"
-    typer.echo(f"{measure} per observed node-step, steps {start} to {start + len(layers[0]) - 1}:")
-    for depth, log_densities in enumerate(layers):
-        typer.echo(f"  layer {depth}  {np.nanmean(log_densities):9.4f}")
+    typer.echo(f"{measure} per observed node-step, steps {start} to {n_steps - 1}:")
+    for depth, (total, count) in enumerate(totals):
+        typer.echo(f"  layer {depth}  {total / count:9.4f}")
+
+
+def print_anomalies(table: "pd.DataFrame") -> None:
+    """Without the columns that a reader can spare."""
+    spare = ["step"] + (["feature"] if "feature" in table and table["feature"].isin([0]).all() else [])
+    formats: Any = {name: "{:.6g}".format for name in ("value",) if name in table}
+    formats |= {name: "{:.4g}".format for name in ("expected", "lower", "upper") if name in table}
+    shown = table.drop(columns=spare, errors="ignore")
+    typer.echo(shown.to_string(index=False, formatters=formats, float_format="{:.3g}".format, na_rep="-"))
 
 
 def write_embeddings(model: Any, graphs: list[TemporalGraph], out: Path) -> None:

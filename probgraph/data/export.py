@@ -79,7 +79,7 @@ def _named_columns(rows: Array, name: str, *, is_single: bool) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=[name] if is_single else [f"{name}_{column}" for column in range(rows.shape[1])])
 
 
-def _writable(table: pd.DataFrame, as_csv: bool) -> pd.DataFrame:
+def writable(table: pd.DataFrame, as_csv: bool) -> pd.DataFrame:
     """With labels as plain text, and for a CSV dates too."""
     table = table.copy(deep=False)
     for name, column in list(table.items()):
@@ -102,12 +102,12 @@ def write_table(path: StrPath, table: pd.DataFrame, more: Iterable[pd.DataFrame]
             tempfile.TemporaryDirectory() as folder,
             duckdb.connect(Path(folder) / "rows.duckdb", config={"memory_limit": "2GB"}) as connection,
         ):
-            relation = connection.from_df(_writable(table, as_csv))
+            relation = connection.from_df(writable(table, as_csv))
             for index, part in enumerate(more):
                 if index == 0:
                     relation.create("rows")
                     relation = connection.table("rows")
-                connection.from_df(_writable(part, as_csv)).insert_into("rows")
+                connection.from_df(writable(part, as_csv)).insert_into("rows")
             write = relation.write_csv if as_csv else relation.write_parquet
             write(str(partial), use_tmp_file=False)
     except (duckdb.IOException, duckdb.OutOfMemoryException) as error:

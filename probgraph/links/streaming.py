@@ -23,7 +23,8 @@ from probgraph.links.model import Follower, LinkModel, joined_states
 from probgraph.links.partners import pair_probabilities
 from probgraph.links.positions import MovingPositions
 from probgraph.links.saving import describe_links, rebuild_links, rebuild_state, saved_stacks, state_tensors
-from probgraph.tasks.streaming import Stream, Update, among_known_nodes, one_step_covariates
+from probgraph.tasks.arrivals import among_known_nodes, one_step_covariates
+from probgraph.tasks.streaming import Stream, Update
 
 _BYTES_PER_EVENT = 100  # while it is being drawn
 
@@ -79,14 +80,14 @@ class LinkStream:
         nodes = pd.Index([]) if graph is None else labels.storable(graph.nodes)
         positions = MovingPositions.at(model.anchors.of(nodes))
         if graph is None:
-            streams = [Stream._begin(runner, spec, None, start) for runner in model.runners]
+            streams = [Stream._begin(runner, spec, None, start, raises_alarms=False) for runner in model.runners]
             activity = Activity.empty(0, model.rules.directed)
             return cls(model, streams, Follower.empty(0, model.runners, model.rules), activity, positions, nodes)
         reading = model.read(graph)
         for step in reading.steps:
             positions.advance(step)
         pairs = zip(model.runners, reading.observed, strict=True)
-        streams = [Stream._begin(runner, spec, observed, start) for runner, observed in pairs]
+        streams = [Stream._begin(runner, spec, observed, start, raises_alarms=False) for runner, observed in pairs]
         return cls(model, streams, model.follow(reading), reading.activity, positions, nodes)
 
     def update(
@@ -186,7 +187,9 @@ class LinkStream:
 
     @classmethod
     def _from_saved(cls, saved: Saved, device: str, emission: Emission | None) -> "LinkStream":
-        streams = [Stream._from_saved(part, device, emission) for part in saved_stacks(saved)]
+        streams = [
+            replace(Stream._from_saved(part, device, emission), _raises_alarms=False) for part in saved_stacks(saved)
+        ]
         runners = [ChunkedRunner.within(None, stream._stack, stream._neighbours.device) for stream in streams]
         model, nodes = rebuild_links(saved, runners), streams[0].nodes
         follower, tensors = Follower.empty(len(nodes), runners, model.rules), saved.tensors

@@ -69,9 +69,6 @@ class PredictionMethods(StackEstimator):
             Its `mean`, `quantile(q)`, `samples`, `total()` and `to_frame()`.
         """
         stack, results = self._density("forecast", layer), []
-        check_integer("horizon", horizon, 1)
-        if n_samples is not None:
-            check_integer("n_samples", n_samples, 1)
         for graph in require_unsharded(graphs, "forecast"):
             future = Future.of(graph, horizon, edges, weights, covariates, stack.preprocessor.covariates)
             runner = replace(self._runner([graph]), stack=stack)
@@ -173,11 +170,13 @@ class PredictionMethods(StackEstimator):
         Returns
         -------
         Stream
-            Its `update` gives the rows that `transform` and `score_samples` would.
+            Its `update` gives the rows that `transform`, `score_samples` and `anomalies` would.
         """
         if graph is not None:
             require_unsharded(graph, "stream")
-        return Stream._begin(self._runner(), EmbeddingSpec.of(self.embedding, self.memory), graph, start)
+        return Stream._begin(
+            self._runner(), EmbeddingSpec.of(self.embedding, self.memory), graph, start, raises_alarms=True
+        )
 
     def _predicted(self, stack: Stack, graphs: Graphs, summary: Callable[[Mixture], Tensor]) -> list[Tensor]:
         """Per graph, that summary [T, N, F] of each step's forecast of the next, in the units of the data."""

@@ -1,6 +1,6 @@
 """Tail probabilities: how rarely a value is as extreme, a sensor as stuck or a level as shifted as the one observed."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -18,7 +18,6 @@ from probgraph.emissions.tracked import Tracked
 from probgraph.inference.batch import TiledBatch
 from probgraph.inference.carry import Carry
 from probgraph.inference.chunking import ChunkedRunner
-from probgraph.inference.context import LayerOutput
 from probgraph.inference.predictive import Mixture, MixtureRows
 from probgraph.inference.preprocessor import PreparedGraph
 from probgraph.inference.stack import Stack
@@ -72,22 +71,25 @@ class Verdicts:
     surprise: Array  # [T, N]
 
     @classmethod
-    def of(cls, stack: Stack, batch: TiledBatch, output: LayerOutput, carry: Carry) -> tuple["Verdicts", Carry]:
-        """From the top layer's `output` on a batch of one graph, which has kept its predicted states."""
+    def of(
+        cls, stack: Stack, batch: TiledBatch, states: Sequence[Tensor], log_density: Tensor, carry: Carry
+    ) -> tuple["Verdicts", Carry]:
+        """For a batch of one graph, from the top layer's predicted `states` and its `log_density` [T, N]."""
         from probgraph.tasks import watch_kernel as kernel
 
-        (graph,), (predicted,), (seasonal,) = batch.graphs, stack.mixtures(batch, output.predicted), batch.seasonal
+        (graph,), (predicted,), (seasonal,) = batch.graphs, stack.mixtures(batch, states), batch.seasonal
         family, (n_steps, n_nodes, n_features) = batch.family, graph.x.shape
         plain = _root(predicted).forward(graph.x) - (0 if seasonal is None else seasonal)
         plain = torch.full_like(plain, torch.nan) if family.unordered else plain
-        given = torch.cat([predicted.map(_tails, graph.x), graph.x[..., None], plain[..., None]], 3).cpu().numpy()
+        tail, side, density = predicted.map(_tails, graph.x).unbind(3)
+        given = torch.stack([tail, side, density / graph.spread, graph.x * graph.spread, plain], 3).cpu().numpy()
         earlier = batch.carry.watch
-        states = np.zeros((n_nodes, n_features, kernel.N_FIELDS)) if earlier is None else earlier.cpu().numpy().copy()
+        memory = np.zeros((n_nodes, n_features, kernel.N_FIELDS)) if earlier is None else earlier.cpu().numpy().copy()
         found = np.empty((n_steps, n_nodes, n_features, kernel.N_FINDINGS))
-        spreads = np.zeros(states.shape[:2]) if graph.facts is None else graph.facts.known_spreads
-        kernel.watch(given, spreads, family.discrete, states, found)
-        surprise = -batch.log_densities(output.log_density)[0].cpu().numpy()
-        return cls(graph, predicted, seasonal, found, surprise), replace(carry, watch=torch.from_numpy(states))
+        spreads = np.zeros(memory.shape[:2]) if graph.facts is None else graph.facts.known_spreads
+        kernel.watch(given, spreads, family.discrete, memory, found)
+        surprise = -log_density.cpu().numpy()
+        return cls(graph, predicted, seasonal, found, surprise), replace(carry, watch=torch.from_numpy(memory))
 
     @cached_property
     def tail_probability(self) -> Array:
@@ -164,7 +166,8 @@ def _root(predicted: Mixture) -> Root:
 
 def judge(stack: Stack, batch: TiledBatch) -> tuple[Verdicts, Carry]:
     """`Verdicts.of`, in the form that a `ChunkedRunner` takes."""
-    return Verdicts.of(stack, batch, *stack.filter(batch, keep_predicted=True))
+    output, carry = stack.filter(batch, keep_predicted=True)
+    return Verdicts.of(stack, batch, output.predicted, batch.log_densities(output.log_density)[0], carry)
 
 
 def anomaly_tables(

@@ -13,7 +13,7 @@ from torch import Tensor
 from probgraph._core.memory import require_memory
 from probgraph._core.tensors import block_rows
 from probgraph._core.typing import Array
-from probgraph._core.validation import seeded_generator
+from probgraph._core.validation import check_integer, seeded_generator
 from probgraph.data.edges import Edges
 from probgraph.data.graph import TemporalGraph
 from probgraph.emissions.tracked import Tracked
@@ -166,19 +166,35 @@ def _tail_paths(stack: Stack, origin: Origin, plan: Plan, horizon: int, n_paths:
     return _draws(stack, origin, plan, horizon, n_paths, seeded(seed, origin.last.x.device))[1]
 
 
+def with_dependence(runner: ChunkedRunner, past: TemporalGraph) -> Stack:
+    """The runner's stack, knowing how the nodes of this graph move together."""
+    stack = runner.stack
+    if stack.dependence is not None and stack.dependence.knows_most(past.nodes):
+        return stack
+    return replace(stack, dependence=learn_dependence(runner, [past]))
+
+
 def forecast(runner: ChunkedRunner, future: Future, n_samples: int | None, random_state: int | None) -> Forecast:
-    """The runner's stack answers. Without `n_samples`, there are more paths where they are cheap."""
-    stack, past, horizon, n_steps = runner.stack, future.past, len(future.times), len(future.edges)
+    """The runner's stack answers."""
+    origin = _origin_after(runner, future.past, None if future.covariates is None else future.covariates[0])
+    return forecast_from(with_dependence(runner, future.past), origin, future, n_samples, random_state)
+
+
+def forecast_from(
+    stack: Stack, origin: Origin, future: Future, n_samples: int | None, random_state: int | None
+) -> Forecast:
+    """Without `n_samples`, there are more paths where they are cheap."""
+    past, horizon, n_steps = future.past, len(future.times), len(future.edges)
     n_values = past.n_nodes * len(stack.preprocessor.features)
-    n_paths = n_samples or int(np.clip(_USUAL_DRAWS // n_values // 100 * 100, _FEWEST_PATHS, _MOST_PATHS))
+    if n_samples is None:
+        n_paths = int(np.clip(_USUAL_DRAWS // n_values // 100 * 100, _FEWEST_PATHS, _MOST_PATHS))
+    else:
+        n_paths = check_integer("n_samples", n_samples, 1)
     require_memory(_BYTES_PER_DRAW * n_paths * n_values * n_steps, "These paths", "Lower n_samples or the horizon.")
-    origin = _origin_after(runner, past, None if future.covariates is None else future.covariates[0])
-    if stack.dependence is None or not stack.dependence.knows_most(past.nodes):
-        stack = replace(stack, dependence=learn_dependence(runner, [past]))
     plan = Plan.of(stack, origin.last, past.nodes, future.edges, future.covariates)
     n_for_tails = min(_TAIL_PATHS, _TAIL_DRAWS // (n_values * n_steps)) if n_samples is None and n_steps > 1 else 0
     return Forecast(
-        *_draws(stack, origin, plan, horizon, n_paths, seeded(random_state, runner.device)),
+        *_draws(stack, origin, plan, horizon, n_paths, seeded(random_state, origin.last.x.device)),
         future.times,
         past.nodes,
         stack.preprocessor.features,

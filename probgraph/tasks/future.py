@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from probgraph._core.typing import Array
+from probgraph._core.validation import check_integer
 from probgraph.data.edges import Edges, check_edges
 from probgraph.data.graph import TemporalGraph
 from probgraph.data.timeline import following
@@ -32,6 +33,7 @@ class Future(NamedTuple):
         scaling: CovariateScaling | None,
     ) -> "Future":
         """Blank last steps are drawn like later ones. If they alone have covariates, they are the future."""
+        check_integer("horizon", horizon, 1)
         n_blank = blank_steps(graph)
         past, blank = graph[: len(graph) - n_blank], graph[-n_blank:] if n_blank else None
         if scaling and blank and covariates is None:

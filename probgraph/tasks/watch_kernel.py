@@ -27,8 +27,9 @@ TAIL, SIDE, MASS, VALUE, PLAIN = range(5)
 SURPRISE, REASON, BEFORE, REACH_BEFORE = range(N_FINDINGS := 4)
 OUTLIER, STUCK, SHIFT, SILENT = range(4)
 
+_SHORT_PAST = 30  # changes of value
 _FEWEST_RESTS = 3  # runs, before a value counts as one that the series rests at
-_SLOW_SHARE, _LEVEL_SHARE, _REACH_SHARE = 0.01, 0.07, 0.003  # the least that a new value gets
+_SLOW_SHARE, _LEVEL_SHARE, _REACH_SHARE = 0.01, 0.04, 0.005  # the least that a new value gets
 _PULL = 4.0  # the most reaches by which one value draws an average
 _MEAN_SIZE, _RIDGE = math.sqrt(2 / math.pi), 5.0
 _FEWEST_VALUES, _SETTLED = 10, 50  # a spread from training is worth the second, which a shift's test needs
@@ -40,7 +41,7 @@ _RELIABLE = 0.05  # the largest share of steps that a series misses, if each of 
 
 
 @inner
-def _run_surprise(state: Array, value: float, mass: float, is_discrete: bool) -> float:
+def _run_surprise(state: Array, value: float, mass: float) -> float:
     """Of the run of one value that ends here. A repeat is as likely as the model says, or as the past has shown."""
     is_first, change, was_resting = state[COUNT] == 0, abs(value - state[LAST]), state[LAST] == state[REST]
     state[LAST] = value
@@ -51,7 +52,9 @@ def _run_surprise(state: Array, value: float, mass: float, is_discrete: bool) ->
         state[RUN] = state[RUN_SURPRISE] = 0
         state[REST_STEPS] += was_resting
         return 0.0
-    chance = max((state[REPEATS] + 1) / state[COUNT], mass if is_discrete else mass * state[RESOLUTION])
+    # In a short past, the run itself shows that runs may be usual.
+    own_weight = min(1.0, _SHORT_PAST / (state[COUNT] - state[REPEATS]))
+    chance = max(mass, (state[REPEATS] - state[RUN] + own_weight * (state[RUN] + 1)) / state[COUNT])
     if was_resting and state[REST_RUNS] >= _FEWEST_RESTS + (state[RUN] > 0):
         chance = max(chance, state[REST_REPEATS] / state[REST_STEPS])
     if state[RUN] == 0:
@@ -63,7 +66,8 @@ def _run_surprise(state: Array, value: float, mass: float, is_discrete: bool) ->
     state[REPEATS] += 1
     state[REST_STEPS] += was_resting
     state[REST_REPEATS] += was_resting
-    state[RUN_SURPRISE] -= math.log(min(chance, 1.0))
+    if chance < 0.5:  # the likeliest thing is no surprise, however often it happens
+        state[RUN_SURPRISE] -= math.log(chance)
     return state[RUN_SURPRISE]
 
 
@@ -128,7 +132,8 @@ def _drift(state: Array, plain: float) -> float:
 @inner
 def _shared_part(state: Array, plain: float, total: float, count: int) -> float:
     """How much of the value the other nodes explain, given the `total` of `count` drifts, its own among them."""
-    if math.isnan(own := _drift(state, plain)) or count < 2:
+    own = _drift(state, plain)
+    if math.isnan(own) or count < 2:
         return 0.0
     others = (total - own) / (count - 1)
     shared = state[CROSS] / (state[SQUARES] + _RIDGE) * others * state[SLOW_REACH]
@@ -146,7 +151,7 @@ def _has_fallen_silent(state: Array) -> bool:
 
 
 @inner
-def _judge(state: Array, own: Array, spread: float, shared: float, is_discrete: bool, found: Array) -> None:
+def _judge(state: Array, own: Array, spread: float, shared: float, resolution: float, found: Array) -> None:
     """Give a value the greatest of its three surprises."""
     surprise, of_shift = -math.log(own[TAIL]), 0.0
     if not math.isnan(own[PLAIN]):  # categories have no level
@@ -155,10 +160,10 @@ def _judge(state: Array, own: Array, spread: float, shared: float, is_discrete: 
         _learn_average(state, LEVEL, own[PLAIN] - shared, _LEVEL_SHARE, spread)
         _learn_average(state, SLOW, own[PLAIN], _SLOW_SHARE, spread)
     # Halved, so that chance repeats add only about level**2 to the false alarms at any level.
-    of_run = _run_surprise(state, own[VALUE], own[MASS], is_discrete) / 2
+    of_run = _run_surprise(state, own[VALUE], own[MASS] * resolution) / 2
     state[COUNT] += 1
     found[SURPRISE], found[BEFORE], found[REACH_BEFORE] = surprise, state[BASE] + shared, state[BASE_REACH]
-    if of_shift > max(surprise, _ALARM):
+    if of_shift > max(surprise, _JUMP):
         found[SURPRISE], found[REASON] = of_shift, SHIFT
     if of_run > found[SURPRISE]:
         found[SURPRISE], found[REASON] = of_run, STUCK
@@ -170,9 +175,12 @@ def watch(given: Array, spreads: Array, is_discrete: bool, states: Array, found:
     n_steps, n_nodes, n_features, _ = given.shape
     for step in range(n_steps):
         for feature in range(n_features):
-            total, count = 0.0, 0
+            total, count, finest = 0.0, 0, math.inf  # the smallest change shows how finely values are recorded
             for node in range(n_nodes):
-                if not math.isnan(drift := _drift(states[node, feature], given[step, node, feature, PLAIN])):
+                if states[node, feature, RESOLUTION] > 0:
+                    finest = min(finest, states[node, feature, RESOLUTION])
+                drift = _drift(states[node, feature], given[step, node, feature, PLAIN])
+                if not math.isnan(drift):
                     total, count = total + drift, count + 1
             for node in range(n_nodes):
                 own, state, result = given[step, node, feature], states[node, feature], found[step, node, feature]
@@ -185,4 +193,4 @@ def watch(given: Array, spreads: Array, is_discrete: bool, states: Array, found:
                 state[MISSED] += state[SILENCE]
                 state[SILENCE] = 0
                 shared = _shared_part(state, own[PLAIN], total, count)
-                _judge(state, own, spreads[node, feature], shared, is_discrete, result)
+                _judge(state, own, spreads[node, feature], shared, 1.0 if is_discrete else min(finest, 1e300), result)

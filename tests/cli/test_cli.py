@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import probgraph as pg
 from probgraph import cli
 from probgraph._core import choices
-from probgraph.cli.inputs import steps_before, steps_from
+from probgraph.cli.inputs import steps_before, with_starts
 from probgraph.cli.settings import KINDS
 from probgraph.emissions import registry
 from tests.oracles.models import random_graph, replaced
@@ -238,7 +238,7 @@ def test_steps_are_counted_through_all_the_runs(position):
     runs = [GRAPH[:3], GRAPH[5:6], GRAPH[10:15]]
     times = [time for graph in runs for time in graph.times]
     assert [time for graph in steps_before(runs, position) for time in graph.times] == times[:position]
-    assert [time for graph in steps_from(runs, position) for time in graph.times] == times[position:]
+    assert [time for graph, first in with_starts(runs, position) for time in graph.times[first:]] == times[position:]
 
 
 def test_help_loads_nothing_heavy():

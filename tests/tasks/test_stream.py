@@ -1,6 +1,7 @@
 """One step at a time."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -22,6 +23,28 @@ def test_streaming_equals_the_batch_result(family, seed, start):
     updates = [feed(stream, graph, step) for step in range(start, len(graph))]
     assert_allclose([update.embedding for update in updates], model.transform(graph)[start:], atol=1e-8)
     assert_allclose([update.log_likelihood for update in updates], model.score_samples(graph)[start:], atol=1e-8)
+    tails = np.array([update.tail_probability for update in updates])
+    assert_allclose(tails[~np.isnan(tails)], model.anomalies(graph, start=start)["tail_probability"], atol=1e-8)
+
+
+@pytest.mark.parametrize("options", [{}, {"lags": 2, "season": 5}])
+def test_a_streams_forecast_is_the_models(options, tmp_path):
+    graph = random_graph(30, timed=False).replace(
+        times=pd.date_range("2024-01-01", periods=30, freq="B", tz="Asia/Tokyo")
+    )
+    graph = graph.replace(covariates={"price": np.arange(30) % 4}) if options else graph
+    model, ahead = (
+        pg.HMM4G(3, 2, max_iter=3, dtype="float64", **options).fit(graph),
+        {"price": [1, 2, 3]} if options else None,
+    )
+    stream = model.stream(graph[:29] if options else graph)
+    if options:
+        stream.update(graph.x[29], present=graph.present[29], covariates={"price": 1})
+    stream.save(tmp_path / "stream")
+    own, expected = pg.load(tmp_path / "stream").forecast(3, ahead), model.forecast(graph, 3, ahead)
+    assert own.times.tolist() == expected.times.tolist()
+    assert_allclose(own.samples, expected.samples, atol=1e-6)
+    assert_allclose(own.quantile(0.9), expected.quantile(0.9), atol=1e-6)
 
 
 def test_a_concurrent_model_streams_too():

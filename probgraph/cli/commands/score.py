@@ -13,10 +13,11 @@ from probgraph.cli.settings import Fitting
 if TYPE_CHECKING:
     import pandas as pd
 
+_INCIDENT_LEVEL = 0.001
 Start = Annotated[
-    int | None,
+    str | None,
     typer.Option(
-        help="First step to score. A new fit uses those before it, or all if it is 0.",
+        help="First step to score, by its number or date. A new fit uses those before it, or all if it is 0.",
         show_default="0 with --model, else the last fifth",
     ),
 ]
@@ -30,6 +31,7 @@ def score(
     model: ModelFile = None,
     start: Start = None,
     top: Annotated[int, typer.Option(min=0, help="How many of the most surprising rows to list.")] = 10,
+    incidents: Annotated[bool, typer.Option("--incidents", help="List runs of rare rows, not single ones.")] = False,
     of: Annotated[
         str | None, typer.Option(help="For events, what to list: edges, nodes or steps.", show_default="edges")
     ] = None,
@@ -39,38 +41,39 @@ def score(
 
     from probgraph._core.validation import check_choice, check_integer
     from probgraph.cli.fitting import fit_model, is_link_model, open_model
-    from probgraph.cli.inputs import load_graphs, steps_from
-    from probgraph.cli.outputs import check_outputs, is_density, print_scores, write_plot
+    from probgraph.cli.inputs import load_graphs, step_of, with_starts
+    from probgraph.cli.outputs import check_outputs, is_density, print_anomalies, print_scores, write_plot
     from probgraph.data.export import RESULTS
+    from probgraph.tasks.anomalies import rarest
 
     check_outputs(data, model, out, RESULTS, plot)
     check_choice("--of", of, (None, "edges", "nodes", "steps"))
     saved = open_model(model, fitting, "anomalies") if model else None
     graphs = load_graphs(data)
     times = graphs[0].times.append([graph.times for graph in graphs[1:]])
-    if start is None:
-        start = 0 if model else len(times) * 4 // 5
-    check_integer("--start", start, 0, len(times) - 1)
-    fitted: Any = saved or fit_model(fitting, graphs, until=start or None, usual_kind="auto")
+    first = step_of("--start", start, times) if start else 0 if model else len(times) * 4 // 5
+    check_integer("--start", first, 0, len(times) - 1)
+    fitted: Any = saved or fit_model(fitting, graphs, until=first or None, usual_kind="auto")
     if is_link_model(fitted):
-        _score_events(fitted, graphs, times, start, of or "edges", top, out, plot)
+        if incidents:
+            raise ValueError("--incidents applies to values, not to a list of events.")
+        _score_events(fitted, graphs, times, first, of or "edges", top, out, plot)
         return
     if of:
         raise ValueError("--of applies to a list of events, or with --kind links.")
-    print_scores(fitted, graphs, start)
+    print_scores(fitted, graphs, first)
 
-    lists_rarest = top > 0 and is_density(fitted)
-    if not (lists_rarest or out or plot):
-        return
-    table = pd.concat(fitted.anomalies(graphs), ignore_index=True)
-    table = table[table["time"].isin(times[start:])]
-    scored = steps_from(graphs, start)
-    if lists_rarest:
-        _print_rarest(table, top)
+    scored = with_starts(graphs, first)
+    if top and is_density(fitted):
+        wanted = {"below": _INCIDENT_LEVEL} if incidents else {"top": top}
+        table = pd.concat([fitted.anomalies(graph, start=own, **wanted) for graph, own in scored], ignore_index=True)
+        typer.echo("Incidents:" if incidents else "Most surprising:")
+        print_anomalies(pg.incidents(table, _INCIDENT_LEVEL).head(top) if incidents else rarest(table, top))
     if out:
-        _write_scores(out, table, fitted, graphs, scored)
+        _write_scores(out, fitted, scored)
     if plot:
-        write_plot(plot, [partial(pg.plots.anomalies, table, scored[-1], top)])
+        graph, own = scored[-1]
+        write_plot(plot, [partial(pg.plots.anomalies, fitted.anomalies(graph, start=own), graph[own:], top)])
 
 
 def _score_events(
@@ -87,8 +90,9 @@ def _score_events(
     import numpy as np
     import pandas as pd
 
-    from probgraph.cli.outputs import write_plot
+    from probgraph.cli.outputs import print_anomalies, write_plot
     from probgraph.data.export import TABLES, write_labelled, write_table
+    from probgraph.tasks.anomalies import rarest
 
     def anomalies(of: str) -> pd.DataFrame:
         table = pd.concat(model.anomalies(graphs, of), ignore_index=True)
@@ -99,7 +103,8 @@ def _score_events(
     writes_table = out is not None and out.suffix.lower() in TABLES
     table = anomalies(of) if top or writes_table else None
     if top and table is not None and len(table):
-        _print_rarest(table, top)
+        typer.echo("Most surprising:")
+        print_anomalies(rarest(table, top))
     if out:
         if writes_table and table is not None:
             write_table(out, table)
@@ -111,23 +116,14 @@ def _score_events(
         write_plot(plot, [partial(pg.plots.step_scores, steps)])
 
 
-def _print_rarest(table: "pd.DataFrame", count: int) -> None:
-    """Ties in the tail probability go to the greater surprise."""
-    rarest = table.nsmallest(count, "tail_probability", keep="all")
-    rarest = rarest.sort_values(["tail_probability", "surprise"], ascending=[True, False]).head(count)
-    typer.echo("Most surprising:\n" + rarest.to_string(index=False, float_format="{:.3g}".format))
-
-
-def _write_scores(
-    out: Path, table: "pd.DataFrame", model: Any, graphs: list["pg.TemporalGraph"], scored: list["pg.TemporalGraph"]
-) -> None:
-    """The table of anomalies, or an array of the log-densities of `scored`, which is the end of `graphs`."""
+def _write_scores(out: Path, model: Any, scored: list[tuple["pg.TemporalGraph", int]]) -> None:
+    """The table of anomalies, or an array of the log-densities, of each graph from its step on."""
     from probgraph.data.export import TABLES, write_result, write_table
 
     if out.suffix.lower() in TABLES:
-        write_table(out, table)
+        tables = (table for graph, first in scored for table in model.iter_anomalies(graph, start=first) if len(table))
+        write_table(out, next(tables), tables)
     else:
-        log_densities = model.score_samples(graphs)[-len(scored) :]
-        parts = [(graph, rows[-len(graph) :]) for graph, rows in zip(scored, log_densities, strict=True)]
-        write_result(out, "log_likelihood", parts, scored)
+        parts = [(graph[first:], model.score_samples(graph)[first:]) for graph, first in scored]
+        write_result(out, "log_likelihood", parts, [graph for graph, _ in parts])
     typer.echo(f"Wrote the last layer's scores to {out}")
