@@ -76,6 +76,12 @@ class Tracker:
         return self._own_names + [f"{whose} {name}" for whose in ("neighbours", "everyone") for name in _SENT]
 
     @property
+    def _state_width(self) -> int:
+        from probgraph.preprocessing.tracking_kernel import LEVEL
+
+        return LEVEL + 2 * (1 + self.lags + len(self.decays))
+
+    @property
     def seasons(self) -> Sequence[float]:
         return self.calendar.seasons
 
@@ -130,9 +136,7 @@ class Tracker:
 
     def blank(self, n_features: int, n_chains: int, n_nodes: int) -> tuple[Array, Array]:
         """The states [F, chains, .] and seasonal tables [F, N, slots, 3] of nodes with no past."""
-        from probgraph.preprocessing.tracking_kernel import LEVEL
-
-        states = np.zeros((n_features, n_chains, LEVEL + 2 * (1 + self.lags + len(self.decays))))
+        states = np.zeros((n_features, n_chains, self._state_width))
         return states, np.zeros((n_features, n_nodes, self.calendar.n_slots, 3))
 
     def _filtered(self, series: Series, carry: Tensors, n_kept: int) -> tuple[list[Tensor], Tensors]:
@@ -142,8 +146,10 @@ class Tracker:
         facts, values = series.facts, self.root.forward(series.x).cpu().numpy()
         n_steps, n_chains, n_features = values.shape
         states, tables = (
-            self.blank(n_features, n_chains, len(facts.usual)) if not carry else self._resumed(carry, series.n_drawn)
+            self._resumed(carry, series.n_drawn) if carry else self.blank(n_features, n_chains, len(facts.usual))
         )
+        if states.shape != (n_features, n_chains, self._state_width):
+            raise ValueError("The saved state of the filter does not fit this model.")
         covariates = None if series.covariates is None else series.covariates.cpu().numpy()
         steps = np.add.outer(np.arange(n_steps + 1), np.atleast_1d(series.position))
         effects, usual = self.effects(facts, covariates, steps), facts.usual.repeat(steps.shape[1], 0)

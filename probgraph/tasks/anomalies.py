@@ -85,6 +85,8 @@ class Verdicts:
         given = torch.stack([tail, side, density / graph.spread, graph.x * graph.spread, plain], 3).cpu().numpy()
         earlier = batch.carry.watch
         memory = np.zeros((n_nodes, n_features, kernel.N_FIELDS)) if earlier is None else earlier.cpu().numpy().copy()
+        if memory.shape != (n_nodes, n_features, kernel.N_FIELDS):
+            raise ValueError("The saved state of the alarms does not fit this model.")
         found = np.empty((n_steps, n_nodes, n_features, kernel.N_FINDINGS))
         spreads = np.zeros(memory.shape[:2]) if graph.facts is None else graph.facts.known_spreads
         kernel.watch(given, spreads, family.discrete, memory, found)
