@@ -52,11 +52,16 @@ def _run_surprise(state: Array, value: float, mass: float) -> float:
         state[RUN] = state[RUN_SURPRISE] = 0
         state[REST_STEPS] += was_resting
         return 0.0
+    repeats, count = state[REPEATS] - state[RUN], state[COUNT]
     # In a short past, the run itself shows that runs may be usual.
-    own_weight = min(1.0, _SHORT_PAST / (state[COUNT] - state[REPEATS]))
-    chance = max(mass, (state[REPEATS] - state[RUN] + own_weight * (state[RUN] + 1)) / state[COUNT])
-    if was_resting and state[REST_RUNS] >= _FEWEST_RESTS + (state[RUN] > 0):
-        chance = max(chance, state[REST_REPEATS] / state[REST_STEPS])
+    own_repeats = (state[RUN] + 1) * min(1.0, _SHORT_PAST / (count - state[REPEATS]))
+    if state[REST_RUNS] < _FEWEST_RESTS + (was_resting and state[RUN] > 0):
+        share = (repeats + own_repeats) / count
+    elif was_resting:
+        share = state[REST_REPEATS] / state[REST_STEPS]
+    else:
+        share = (repeats - state[REST_REPEATS] + own_repeats) / (count - state[REST_STEPS])
+    chance = max(mass, share)
     if state[RUN] == 0:
         if state[VOTES] == 0 and not was_resting:
             state[REST], state[REST_RUNS], state[REST_STEPS], state[REST_REPEATS], was_resting = value, 0, 0, 0, True

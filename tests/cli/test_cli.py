@@ -131,7 +131,7 @@ def test_own_files_give_labelled_forecasts_anomalies_and_plots(run, files, tmp_p
     assert written["time"].tolist() == ["2025-01-01"] * 3 + ["2025-02-01"] * 3
     assert written["node"].tolist() == files.nodes.tolist() * 2
     assert_allclose(written["q0.95"], expected["q0.95"])
-    assert re.search(r"tail_probability\n2024-08-01 +007", run("score x.csv -e e.csv -o s.parquet --plot s.png")[1])
+    assert re.search(r"reason\n2024-08-01 +007", run("score x.csv -e e.csv -o s.parquet --plot s.png")[1])
     assert len(duckdb.read_parquet("s.parquet")) == 12 * 3
     for line in ("embed x.csv -e e.csv --plot e.png", "fit x.csv -e e.csv --states 3 --plot t.png"):
         assert run(line)[0] == 0
