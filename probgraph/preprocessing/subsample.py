@@ -28,7 +28,7 @@ def _in_order(x: Tensor) -> tuple[Tensor, Tensor]:
 def representative_sample(blocks: Iterable[Tensor], n_rows: int, ranks: ProcessGroup) -> Tensor:
     """Evenly spaced observed rows along one fixed direction, on the CPU, however the `n_rows` are cut into blocks."""
     summaries = []
-    for x in blocks:
+    for x in (piece for block in blocks for piece in block.split(_EXACT_ROWS)):  # sorted within the cache
         order, bits = _in_order(x)
         counts = torch.ones_like(order)
         if n_rows > _EXACT_ROWS:  # the first row of each narrow band stands for the others in it

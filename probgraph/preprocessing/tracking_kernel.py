@@ -130,7 +130,7 @@ def _believed(state: Array, usual: Array, value: float, expected: float, deviati
 
 
 @inner
-def _has_shifted(state: Array, plain: float, errors: float, is_wild: bool) -> bool:
+def _has_shifted(state: Array, plain: float, errors: float) -> bool:
     """Whether the series has stayed after a jump, or passed Page's test, somewhere it has not come back from before."""
     distance, last_error = plain - state[LEVEL], state[LAST_ERROR]
     state[LAST_ERROR], errors = errors, _clip(errors, -_LARGE_ERROR, _LARGE_ERROR)
@@ -139,11 +139,12 @@ def _has_shifted(state: Array, plain: float, errors: float, is_wild: bool) -> bo
         state[TIME_AWAY], state[FAMILIAR_LOW], state[FAMILIAR_HIGH] = 0, state[LEAST], state[MOST]
         return False
     state[TIME_AWAY] += 1
-    if state[TIME_AWAY] <= _BRIEF_ABSENCE and not is_wild:
+    low, high = state[FAMILIAR_LOW], state[FAMILIAR_HIGH]
+    if state[TIME_AWAY] <= _BRIEF_ABSENCE and low - (high - low) / 2 < plain < high + (high - low) / 2:
         return False
     has_jumped = math.copysign(1, distance) * last_error > _LARGE_ERROR
     has_drifted = (state[RISE] if distance > 0 else state[FALL]) > _SHIFT_EVIDENCE and errors * distance > 0
-    is_new = not state[FAMILIAR_LOW] - state[REACH] < plain < state[FAMILIAR_HIGH] + state[REACH]
+    is_new = not low - state[REACH] < plain < high + state[REACH]
     return (has_jumped or has_drifted) and (is_new or state[AGE] < _YOUNG_LEVEL or state[TIME_AWAY] > _LONG_AWAY)
 
 
@@ -330,7 +331,7 @@ def _step(
         state[AGE] += 1
         size = abs(value - expected) / factor / widened
         errors = math.copysign(_MEAN_SIZE * size / math.sqrt(state[SCALE] ** 2 + grain**2), value - expected)
-        if _has_shifted(state, value - seasonal, errors, believed != value):
+        if _has_shifted(state, value - seasonal, errors):
             _restart(state, value - seasonal, deviation, n_lags, believed != value)
             believed, plain = value, value - seasonal
         else:
@@ -341,7 +342,8 @@ def _step(
             bounded = _clip(error, -4 * deviation, 4 * deviation)
             _learn_habits(state, columns, n_lags, len(slopes), bounded / deviation, deviation)
             plain -= _learn_profile(table, slots, gains, bounded, abs(error) / (factor * state[SCALE]))
-            change = plain - state[LAGS] if n_lags else 0.0
+            most = abs(state[MOMENTUM]) + 4 * state[SCALE]  # a jump is no trend
+            change = _clip(plain - state[LAGS], -most, most) if n_lags else 0.0
             state[MOMENTUM] += _RECENT_SHARE * (change - state[MOMENTUM])
             state[CLIMB] += change
         _learn_sizes(state, usual, believed, plain, size, errors)

@@ -210,11 +210,12 @@ def incidents(anomalies: pd.DataFrame, below: float = 0.001) -> pd.DataFrame:
 
     Examples
     --------
-    >>> graph = pg.datasets.simulate_outbreak(8, 80)
-    >>> model = pg.HMM4G(3, 1).fit(graph)
-    >>> graph.x[60:63, 2] = [900, 950, 920]
-    >>> pg.incidents(model.anomalies(graph)).loc[0, ["start", "end", "direction"]].tolist()
-    [60, 62, 'high']
+    >>> x = np.random.default_rng(0).normal(size=(80, 8))
+    >>> model = pg.HMM4G(1, 1).fit(pg.TemporalGraph(x))
+    >>> x[60:63, 2] += 20
+    >>> pg.incidents(model.anomalies(pg.TemporalGraph(x)), 1e-6)[["node", "start", "end", "direction"]]
+       node  start  end direction
+    0     2     60   62      high
     """
     rows = anomalies[~(anomalies["tail_probability"] > check_level(below))].sort_values("time", ignore_index=True)
     begins = rows.groupby("node", sort=False)["step"].diff() != 1

@@ -5,6 +5,7 @@ the logarithm of a probability.
 """
 
 import math
+from typing import NamedTuple
 
 from probgraph._core.typing import Array
 from probgraph.kernels.cpu.compiling import entry, inner
@@ -19,8 +20,9 @@ SLOW, SLOW_REACH, CROSS, SQUARES = range(11, 15)
 LEVEL, REACH = 15, 16  # of the values less what they share: an average, and the mean distance from it
 # A shift: its steps so far; the surprise of the first; the level and reach before it; the sum of distances from that.
 LENGTH, ONSET, BASE, BASE_REACH, DISTANCES = range(17, 22)
-SILENCE, LONGEST_SILENCE, MISSED = range(22, 25)
-N_FIELDS = 25
+TESTED, SHIFTED = 22, 23  # steps that could look like a shift, and that did
+SILENCE, LONGEST_SILENCE, MISSED = range(24, 27)
+N_FIELDS = 27
 # What is given of each value. The plain one is less its seasonal part, and the side is 1 above the median, else -1.
 TAIL, SIDE, MASS, VALUE, PLAIN = range(5)
 # What is found. The last two are those of a shift.
@@ -35,9 +37,19 @@ _MEAN_SIZE, _RIDGE = math.sqrt(2 / math.pi), 5.0
 _FEWEST_VALUES, _SETTLED = 10, 50  # a spread from training is worth the second, which a shift's test needs
 _LONGEST_SHIFT = 30  # steps, after which it is the new level
 _JUMP, _ALARM, _CERTAIN = -math.log(0.05), -math.log(0.002), 40.0
-_ONSET_WEIGHT, _DISTANCE_WEIGHT = 0.4, 0.6
+_ONSET_WEIGHT, _DISTANCE_WEIGHT = 0.35, 0.75
+_RARE_SHIFTS = 0.007  # where more of the steps look like a shift, its probability grows in proportion
 _LONGEST_EVIDENCE = 8  # steps of a shift; they follow each other, and so count as their square root
 _RELIABLE = 0.05  # the largest share of steps that a series misses, if each of its silences is worth an alert
+
+
+class Everyone(NamedTuple):
+    """What all nodes together show of a feature."""
+
+    drifts: float  # their sum, at this step
+    n_drifts: int
+    resolution: float  # the smallest change so far, which shows how finely values are recorded
+    shift_discount: float  # of a shift's surprise, where shifts are common
 
 
 @inner
@@ -135,12 +147,12 @@ def _drift(state: Array, plain: float) -> float:
 
 
 @inner
-def _shared_part(state: Array, plain: float, total: float, count: int) -> float:
-    """How much of the value the other nodes explain, given the `total` of `count` drifts, its own among them."""
+def _shared_part(state: Array, plain: float, everyone: Everyone) -> float:
+    """How much of the value the other nodes explain."""
     own = _drift(state, plain)
-    if math.isnan(own) or count < 2:
+    if math.isnan(own) or everyone.n_drifts < 2:
         return 0.0
-    others = (total - own) / (count - 1)
+    others = (everyone.drifts - own) / (everyone.n_drifts - 1)
     shared = state[CROSS] / (state[SQUARES] + _RIDGE) * others * state[SLOW_REACH]
     state[CROSS] += own * others
     state[SQUARES] += others * others
@@ -156,16 +168,34 @@ def _has_fallen_silent(state: Array) -> bool:
 
 
 @inner
-def _judge(state: Array, own: Array, spread: float, shared: float, resolution: float, found: Array) -> None:
+def _survey(states: Array, given: Array) -> Everyone:
+    """From one feature's `states` [N, .] and what is `given` [N, .] at this step."""
+    drifts, n_drifts, finest, n_shifted, n_values = 0.0, 0, 1e300, 0.0, 1.0
+    for node in range(len(states)):
+        state = states[node]
+        drift = _drift(state, given[node, PLAIN])
+        if not math.isnan(drift):
+            drifts, n_drifts = drifts + drift, n_drifts + 1
+        if state[RESOLUTION] > 0:
+            finest = min(finest, state[RESOLUTION])
+        n_shifted, n_values = n_shifted + state[SHIFTED], n_values + state[TESTED]
+    return Everyone(drifts, n_drifts, finest, math.log(max(1.0, n_shifted / n_values / _RARE_SHIFTS)))
+
+
+@inner
+def _judge(state: Array, own: Array, spread: float, everyone: Everyone, is_discrete: bool, found: Array) -> None:
     """Give a value the greatest of its three surprises."""
-    surprise, of_shift = -math.log(own[TAIL]), 0.0
+    surprise, of_shift, shared = -math.log(own[TAIL]), 0.0, _shared_part(state, own[PLAIN], everyone)
     if not math.isnan(own[PLAIN]):  # categories have no level
         is_settled = state[COUNT] >= (_FEWEST_VALUES if spread > 0 else _SETTLED)
         surprise, of_shift = _follow_shift(state, own[PLAIN] - shared, surprise, own[SIDE], is_settled)
+        state[TESTED] += is_settled
+        state[SHIFTED] += of_shift > _JUMP
+        of_shift -= everyone.shift_discount
         _learn_average(state, LEVEL, own[PLAIN] - shared, _LEVEL_SHARE, spread)
         _learn_average(state, SLOW, own[PLAIN], _SLOW_SHARE, spread)
     # Halved, so that chance repeats add only about level**2 to the false alarms at any level.
-    of_run = _run_surprise(state, own[VALUE], own[MASS] * resolution) / 2
+    of_run = _run_surprise(state, own[VALUE], own[MASS] * (1.0 if is_discrete else everyone.resolution)) / 2
     state[COUNT] += 1
     found[SURPRISE], found[BEFORE], found[REACH_BEFORE] = surprise, state[BASE] + shared, state[BASE_REACH]
     if of_shift > max(surprise, _JUMP):
@@ -180,13 +210,7 @@ def watch(given: Array, spreads: Array, is_discrete: bool, states: Array, found:
     n_steps, n_nodes, n_features, _ = given.shape
     for step in range(n_steps):
         for feature in range(n_features):
-            total, count, finest = 0.0, 0, math.inf  # the smallest change shows how finely values are recorded
-            for node in range(n_nodes):
-                if states[node, feature, RESOLUTION] > 0:
-                    finest = min(finest, states[node, feature, RESOLUTION])
-                drift = _drift(states[node, feature], given[step, node, feature, PLAIN])
-                if not math.isnan(drift):
-                    total, count = total + drift, count + 1
+            everyone = _survey(states[:, feature], given[step, :, feature])
             for node in range(n_nodes):
                 own, state, result = given[step, node, feature], states[node, feature], found[step, node, feature]
                 result[:], result[REASON] = 0, OUTLIER
@@ -197,5 +221,4 @@ def watch(given: Array, spreads: Array, is_discrete: bool, states: Array, found:
                 state[LONGEST_SILENCE] = max(state[LONGEST_SILENCE], state[SILENCE])
                 state[MISSED] += state[SILENCE]
                 state[SILENCE] = 0
-                shared = _shared_part(state, own[PLAIN], total, count)
-                _judge(state, own, spreads[node, feature], shared, 1.0 if is_discrete else min(finest, 1e300), result)
+                _judge(state, own, spreads[node, feature], everyone, is_discrete, result)

@@ -139,7 +139,7 @@ def test_every_method_agrees_across_kernels_and_survives_saving(device, family, 
     def results(model):
         yield from (model.transform(graph), model.predict(graph), model.decode(graph), model.bic(graph))
         yield model.forecast(graph, 2, n_samples=2).mean[0]
-        yield model.anomalies(graph).to_numpy()
+        yield model.anomalies(graph).select_dtypes("number").to_numpy()
         yield model.stream(graph).update(graph.x[0]).embedding
         yield model.impute(graph[:3])
 
