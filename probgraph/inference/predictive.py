@@ -196,12 +196,8 @@ class Mixture:
 def _gaussian_quantile(
     weights: Tensor, mean: Tensor, deviation: Tensor, score: Tensor, tolerance: float = 1e-5
 ) -> Tensor:
-    """[M]: of mixtures [M, C]. One more step follows the `tolerance`, which about cubes it."""
-    from probgraph.inference.quantile_kernel import solve
+    """[M]: of mixtures [M, C], at the levels of those standard Gaussian scores."""
+    from probgraph.kernels.cpu.quantiles import mixture_quantiles
 
-    arrays, result = (
-        [part.cpu().contiguous().numpy() for part in (weights, mean, deviation, score)],
-        np.empty(len(score)),
-    )
-    solve(*arrays, tolerance, result)
-    return torch.from_numpy(result).to(score.device)
+    shares, means, deviations, scores = (part.cpu().numpy() for part in (weights, mean, deviation, score))
+    return torch.from_numpy(mixture_quantiles(shares, means, deviations, scores, tolerance)).to(score.device)
