@@ -76,6 +76,7 @@ class Autoregressive(Gaussian):
     shrinkage: float
     n_regressors: int = 0
     stateless = ("shared",)
+    start_precision: ClassVar[float] = 1.0  # of the prior that holds the shared coefficients near their start
     fused_as: ClassVar[str | None] = "linear"
     prior = "autoregression"
 
@@ -119,8 +120,8 @@ class Autoregressive(Gaussian):
 
     def anchored(self, parameters: Tensors, statistics: Tensor) -> Tensors:
         moments = moment_matrices(statistics).sum(0)
-        gram = moments[:, :-1, :-1] + torch.eye(self.n_regressors, device=moments.device)
-        return parameters | {"shared": _solve(gram, moments[:, :-1, -1])}
+        gram = moments[:, :-1, :-1] + self.start_precision * torch.eye(self.n_regressors, device=moments.device)
+        return parameters | {"shared": _solve(gram, moments[:, :-1, -1] + self.start_precision * parameters["shared"])}
 
     def update(self, parameters: Tensors, statistics: Tensor) -> Tensors:
         """A weighted ridge regression at the old variance, then the variance around it; each raises the objective."""

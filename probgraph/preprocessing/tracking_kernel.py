@@ -113,7 +113,8 @@ def _push(state: Array, plain: float, effect: float, pull: float, n_lags: int, d
 def _confined(state: Array, value: float, n_ahead: float) -> float:
     """A value that nobody saw stays near the range of those seen, which may go on growing as it has."""
     room = (state[HIGH] - state[LOW]) / 4 + _LARGE_ERROR * state[SCALE] + 12 * abs(state[MOMENTUM])
-    trend = 3 * n_ahead * state[CLIMB] / (state[AGE] + _YOUNG_LEVEL)
+    climb = state[CLIMB] - _clip(state[CLIMB], -4 * state[SCALE], 4 * state[SCALE])  # beyond what noise gives
+    trend = 3 * n_ahead * climb / (state[AGE] + _YOUNG_LEVEL)
     return _clip(value, state[LOW] - room + min(trend, 0.0), state[HIGH] + room + max(trend, 0.0))
 
 
@@ -140,8 +141,11 @@ def _has_shifted(state: Array, plain: float, errors: float) -> bool:
         return False
     state[TIME_AWAY] += 1
     low, high = state[FAMILIAR_LOW], state[FAMILIAR_HIGH]
-    if state[TIME_AWAY] <= _BRIEF_ABSENCE and low - (high - low) / 2 < plain < high + (high - low) / 2:
-        return False
+    if abs(plain - (low + high) / 2) < high - low:
+        if abs(state[LEVEL] - (low + high) / 2) > high - low:  # the last shift was a false one
+            return True
+        if state[TIME_AWAY] <= _BRIEF_ABSENCE:
+            return False
     has_jumped = math.copysign(1, distance) * last_error > _LARGE_ERROR
     has_drifted = (state[RISE] if distance > 0 else state[FALL]) > _SHIFT_EVIDENCE and errors * distance > 0
     is_new = not low - state[REACH] < plain < high + state[REACH]
@@ -171,7 +175,8 @@ def _learn_sizes(state: Array, usual: Array, value: float, plain: float, size: f
         state[SCALE] = state[RECENT_SCALE] = state[REACH] = 2 * size
     early = min(2 / (count + (3 if is_known else 1)), 0.9)
     most = float(1 << min(int(state[STREAK]), 20)) if count > 3 or is_known else math.inf
-    share = max(early, _SCALE_SHARE * _clip(state[STREAK] - 1, 1.0, 10.0))
+    after_shift = 1 / (state[AGE] + 5)  # the noise may have changed with the level
+    share = max(early, after_shift, _SCALE_SHARE * _clip(state[STREAK] - 1, 1.0, 10.0))
     scale = state[SCALE] + share * (min(size, most * _SCALE_PULL * state[SCALE]) - state[SCALE])
     reach = state[REACH] + max(early, _REACH_SHARE) * (
         min(abs(plain - state[LEVEL]), most * 4 * state[REACH]) - state[REACH]
@@ -320,7 +325,8 @@ def _step(
     row[ERROR] = _clip(error, -_LARGEST_ERROR * deviation, _LARGEST_ERROR * deviation)
     if row[ERROR] != value - expected:
         row[ACCEPTED] = expected + row[ERROR]
-    if abs(value - expected) > _WILD * abs(error):
+    is_unsettled = abs(state[LAST_ERROR]) > _LARGEST_ERROR  # the regressors then dwarf the scale, and would rule a fit
+    if abs(value - expected) > _WILD * abs(error) or is_unsettled:
         row[ACCEPTED] = row[ERROR] = math.nan
     recent = min(abs(error) / factor, _LARGE_ERROR * state[SCALE]) if n_drawn else abs(error) / factor
     state[RECENT_SCALE] += _RECENT_SHARE * (recent - state[RECENT_SCALE])

@@ -264,7 +264,8 @@ def test_plots_show_the_models_numbers_and_keep_labels_as_text(tmp_path):
     for figure in figures:
         figure.savefig(tmp_path / "plot.png", dpi=30)  # a formula with a bare ^ would fail here
     shown = figures[0].axes[0].images[0].get_array().T
-    assert len(set(zip(shown[graph.present], model.decode(graph)[graph.present], strict=True))) == 3
+    assert_array_equal(shown.mask, np.isnan(graph.where_present(graph.x)).all(2))
+    assert len(set(zip(shown.compressed(), model.decode(graph)[~shown.mask], strict=True))) == 3
     assert_array_equal(figures[1].axes[0].lines[1].get_ydata(), model.history_[1])
     assert_array_equal(figures[2].axes[0].lines[1].get_ydata(), forecast.mean[:, 4, 0])
     assert set(figures[3].axes[0].images[0].get_array().sum(0).round(6)) == {0, 1}

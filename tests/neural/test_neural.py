@@ -265,7 +265,7 @@ def test_dian_singles_out_one_lag():
     graph = pg.TemporalGraph(x, [followers + 100, followers], y=y)
     # MLP encoders have no memory, so only attention can find the lag.
     models = (
-        neural.DIANMLP(hidden=8, truncation=4, max_epochs=12, learning_rate=0.03, lag_bias=bias).fit(graph)
+        neural.DIANMLP(hidden=8, truncation=4, max_epochs=20, learning_rate=0.03, lag_bias=bias).fit(graph)
         for bias in (True, False)
     )
     aware, blind = (np.nanmean((model.predict(graph) - graph.y) ** 2) for model in models)

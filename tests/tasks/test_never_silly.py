@@ -133,6 +133,12 @@ def test_forecasts_do_not_explode(steady, kind):
     assert_allclose(forecast.mean[:, 10:], 5000, rtol=0.3)
 
 
+def test_a_run_of_sentinels_is_forgotten_once_it_ends(steady):
+    model, x = steady[0], steady[1].copy()
+    x[-4:-2, 0] = -9999
+    assert_allclose(model.forecast(on_ring(x), 20).mean, 50, atol=12)
+
+
 @models
 def test_a_node_that_was_constant_may_move(make):
     x = 50 + 2 * wandering(140, 8)

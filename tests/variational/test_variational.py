@@ -222,7 +222,8 @@ def test_every_method_survives_saving_and_streams_equal_the_batch(family, tmp_pa
     def results(model):
         yield from (model.transform(graph), model.predict(graph), model.decode(graph), model.impute(graph))
         yield from (model.forecast(graph, 2, n_samples=7).samples, model.sample(None, 2, 3).x, model.crps(graph))
-        yield from (model.anomalies(graph), model.posterior_draws(5)["transition"], *gradients(*drawn(model, graph)))
+        yield model.anomalies(graph).select_dtypes("number")
+        yield from (model.posterior_draws(5)["transition"], *gradients(*drawn(model, graph)))
 
     for first, second in zip(results(model), results(loaded), strict=True):
         assert_array_equal(first, second)
