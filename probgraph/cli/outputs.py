@@ -68,8 +68,7 @@ def print_scores(model: Any, graphs: list[TemporalGraph], start: int) -> None:
 def print_anomalies(table: "pd.DataFrame") -> None:
     """Without the columns that a reader can spare."""
     spare = ["step"] + (["feature"] if "feature" in table and table["feature"].isin([0]).all() else [])
-    formats: Any = {name: "{:.6g}".format for name in ("value",) if name in table}
-    formats |= {name: "{:.4g}".format for name in ("expected", "lower", "upper") if name in table}
+    formats: Any = {name: "{:.6g}".format for name in ("value", "expected", "lower", "upper") if name in table}
     shown = table.drop(columns=spare, errors="ignore")
     typer.echo(shown.to_string(index=False, formatters=formats, float_format="{:.3g}".format, na_rep="-"))
 

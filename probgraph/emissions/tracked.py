@@ -47,7 +47,7 @@ class Tracked(Autoregressive):
     knees: Sequence[float] = ()
     first_slopes: Sequence[Sequence[float]] = ()
     standardised = False
-    start_precision: ClassVar[float] = 100.0  # the filter's slopes are robust to jumps, and least squares is not
+    start_precision: ClassVar[float] = 5.0  # the filter's slopes are robust to jumps, and least squares is not
     fused_as: ClassVar[str | None] = "tracked"
     prior = "autoregression"
     has_latent = True

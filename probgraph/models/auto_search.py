@@ -14,7 +14,7 @@ from probgraph.data.graph import TemporalGraph
 from probgraph.emissions.base import LARGEST_COUNT
 from probgraph.emissions.scores import crps_from_draws
 from probgraph.fitting.calibration import tamed
-from probgraph.inference.stack import Stack
+from probgraph.inference.chunking import ChunkedRunner
 from probgraph.models.hmm4g import HMM4G
 from probgraph.preprocessing.seasonality import calendar_seasons, strongest_period
 from probgraph.tasks.backtesting import backtest_paths
@@ -22,7 +22,7 @@ from probgraph.tasks.backtesting import backtest_paths
 Settings = dict[str, Any]
 _FIRST_TRIAL = {"n_states": 6, "n_layers": 1, "lags": 8, "shrinkage": 60}
 _SEARCH_ITERATIONS = 10
-_SEARCH_VALUES = 100_000  # the search reads only the latest steps of larger data, and then only some nodes,
+_SEARCH_VALUES = 50_000  # the search reads only the latest steps of larger data, and then only some nodes,
 _FEWEST_STEPS, _FEWEST_CYCLES, _FEWEST_NODES = 100, 4, 50  # but at least these
 _PERIODOGRAM_STEPS = 10_000
 _ORIGINS, _PATHS = 24, 16
@@ -104,18 +104,18 @@ class SettingsSearch:
     def _run(self, settings: Settings) -> None:
         began = time.perf_counter()
         model = HMM4G(**settings, **self.fixed, max_iter=_SEARCH_ITERATIONS).fit(self.split.training)
-        losses = np.array(list(self._held_out_losses(model._up_to(), model._device())))
+        losses = np.array(list(self._held_out_losses(model._runner())))
         self.trials.append(settings | {"crps": float(losses.mean()), "seconds": time.perf_counter() - began})
         if not self.best or self._is_clearly_better(losses):
             self.best, self._losses = settings, losses
         self.report(0, f"CRPS {losses.mean():.4f}")
 
-    def _held_out_losses(self, stack: Stack, device: torch.device) -> Iterator[float]:
+    def _held_out_losses(self, runner: ChunkedRunner) -> Iterator[float]:
         """The mean CRPS from each origin. Wild values are drawn in, or they would drown every difference."""
         for graph, origins in self._origins:
             truth = np.pad(tamed(_values(graph))[0], ((0, self.horizon), (0, 0), (0, 0)), constant_values=np.nan)
             actual = torch.tensor(truth[np.add.outer(origins, range(self.horizon))], dtype=torch.float64)
-            scores = crps_from_draws(backtest_paths(stack, graph, origins, self.horizon, _PATHS, device).cpu(), actual)
+            scores = crps_from_draws(backtest_paths(runner, graph, origins, self.horizon, _PATHS).cpu(), actual)
             yield from (scores / torch.tensor(self._units)).nanmean((1, 2, 3)).nan_to_num(0).tolist()
 
     def _is_clearly_better(self, losses: Array) -> bool:

@@ -69,6 +69,7 @@ def forecast(
     figure = canvas(figure, 10, 0.6 + 2.1 * n_rows)
     for panel, node in enumerate(chosen, start=1):
         axes = figure.add_subplot(n_rows, n_columns, panel)
+        axes.update_datalim([(past[0], 0)], updatey=False)  # so that a blank past shows as a gap
         axes.plot(past, values[:, node], ".-", color=INK, linewidth=1, markersize=3)
         for low, high in [(q05, q95), (q25, q75)]:
             if len(future) > 1:

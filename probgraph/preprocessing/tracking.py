@@ -38,7 +38,7 @@ class NodeFacts(NamedTuple):
         return self.usual[..., SPREAD] * self.usual[..., IS_KNOWN]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tracker:
     """Gives the inputs `offset`, `regressors` and `stretch` from a robust filter of each series.
 
@@ -185,7 +185,9 @@ class Tracker:
     def _resumed(carry: Tensors, n_drawn: int) -> tuple[Array, Array]:
         """Arrays that the kernel may change, with the features first."""
         states, tables = (carry[name].cpu().numpy().swapaxes(0, 1) for name in ("state", SHARED_BY_PATHS))
-        return states.copy(), np.ascontiguousarray(tables) if n_drawn else tables.copy()
+        if n_drawn:  # paths have states of their own, and only read the tables
+            return np.ascontiguousarray(states), np.ascontiguousarray(tables)
+        return states.copy(), tables.copy()
 
 
 def log_attributes(graph: TemporalGraph, names: Sequence[str]) -> Array:

@@ -141,11 +141,11 @@ def _has_shifted(state: Array, plain: float, errors: float) -> bool:
         return False
     state[TIME_AWAY] += 1
     low, high = state[FAMILIAR_LOW], state[FAMILIAR_HIGH]
-    if abs(plain - (low + high) / 2) < high - low:
-        if abs(state[LEVEL] - (low + high) / 2) > high - low:  # the last shift was a false one
-            return True
-        if state[TIME_AWAY] <= _BRIEF_ABSENCE:
-            return False
+    is_familiar = abs(plain - (low + high) / 2) < high - low
+    if is_familiar and abs(state[LEVEL] - (low + high) / 2) > high - low:  # the last shift was a false one
+        return True
+    if state[TIME_AWAY] <= _BRIEF_ABSENCE and (is_familiar or abs(errors) < _LARGE_ERROR):  # an outage, or a wave
+        return False
     has_jumped = math.copysign(1, distance) * last_error > _LARGE_ERROR
     has_drifted = (state[RISE] if distance > 0 else state[FALL]) > _SHIFT_EVIDENCE and errors * distance > 0
     is_new = not low - state[REACH] < plain < high + state[REACH]

@@ -9,12 +9,14 @@ from torch import Tensor
 
 from probgraph.data.graph import TemporalGraph
 from probgraph.inference.carry import NO_PAST, Carry
-from probgraph.inference.stack import Stack
+from probgraph.inference.chunking import ChunkedRunner
 from probgraph.tasks.forecasting import Origin, Plan, paths, seeded
+from probgraph.tasks.skimming import skim_early_steps
 
 
-def _origins(stack: Stack, graph: TemporalGraph, steps: Sequence[int], device: torch.device) -> Iterator[Origin]:
-    carry, done, scaling = NO_PAST, 0, stack.preprocessor.covariates
+def _origins(runner: ChunkedRunner, graph: TemporalGraph, steps: Sequence[int]) -> Iterator[Origin]:
+    stack, device, scaling = runner.stack, runner.device, runner.stack.preprocessor.covariates
+    carry, done = skim_early_steps(runner, graph[: steps[0]]) if steps[0] else (NO_PAST, 0)
     for step in steps:
         # Before the first step comes one at which nobody is there yet.
         part = graph[done:step] if step else graph[:1].replace(present=np.zeros((1, graph.n_nodes), bool))
@@ -44,17 +46,17 @@ def _as_one(origins: Sequence[Origin]) -> Origin:
 
 
 def backtest_paths(
-    stack: Stack, graph: TemporalGraph, steps: Sequence[int], horizon: int, n_paths: int, device: torch.device
+    runner: ChunkedRunner, graph: TemporalGraph, steps: Sequence[int], horizon: int, n_paths: int
 ) -> Tensor:
     """[paths, origins, horizon, N, F]: the steps from each of the rising `steps` on, drawn given those before it.
 
     The family must take values as they are, and any seasons must be a tracker's.
     """
-    origin, scaling, known = _as_one(list(_origins(stack, graph, steps, device))), stack.preprocessor.covariates, None
-    if scaling:
+    stack, origin, known = runner.stack, _as_one(list(_origins(runner, graph, steps))), None
+    if scaling := stack.preprocessor.covariates:
         rows = np.add.outer(range(horizon), steps).clip(max=len(graph) - 1)
         known = scaling.of(graph)[rows].swapaxes(1, 2).reshape(horizon, graph.n_nodes * len(steps), -1)
     plan = Plan.of(stack, origin.last, graph.nodes, [None] * horizon, known)
     plan = plan._replace(loadings=plan.loadings.repeat_interleave(len(steps), 0))
-    drawn, _ = paths(stack, origin, plan, n_paths, seeded(0, device))
+    drawn, _ = paths(stack, origin, plan, n_paths, seeded(0, runner.device))
     return drawn.unflatten(1, (graph.n_nodes, len(steps))).permute(3, 2, 0, 1, 4)

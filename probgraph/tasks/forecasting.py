@@ -19,20 +19,20 @@ from probgraph.data.graph import TemporalGraph
 from probgraph.emissions.tracked import Tracked
 from probgraph.fitting.copula import learn_dependence
 from probgraph.inference.batch import TiledBatch
-from probgraph.inference.carry import NO_PAST, Carry
+from probgraph.inference.carry import Carry
 from probgraph.inference.chunking import ChunkedRunner
 from probgraph.inference.dependence import normal_scores
 from probgraph.inference.predictive import Mixture
 from probgraph.inference.preprocessor import PreparedGraph
 from probgraph.inference.stack import Stack
 from probgraph.preprocessing.aggregation import Neighbours
-from probgraph.preprocessing.tracking import SHARED_BY_PATHS, Tracker
+from probgraph.preprocessing.tracking import SHARED_BY_PATHS
 from probgraph.tasks.forecast_result import Forecast
 from probgraph.tasks.future import Future, edges_by_step, future_covariates
+from probgraph.tasks.skimming import skim_early_steps
 
 _FEWEST_PATHS, _MOST_PATHS = 200, 1000
-_REMEMBERED_STEPS = 200
-_USUAL_DRAWS = 12_000  # per step, between those limits
+_USUAL_DRAWS = 6_000  # per step, between those limits
 _TAIL_PATHS, _TAIL_DRAWS = 20_000, 1_500_000  # the most that far quantiles draw when they are asked for
 _BYTES_PER_DRAW = 16  # a float64, standardised and then in the user's units
 
@@ -131,17 +131,6 @@ def paths(stack: Stack, origin: Origin, plan: Plan, n_paths: int, generator: tor
     return values, expected.sum(2)
 
 
-def _origin_after(runner: ChunkedRunner, past: TemporalGraph, upcoming: Array | None) -> Origin:
-    """A tracker reads the whole past. Its states only say how a node strays, and so have long forgotten the start."""
-    preprocessor, carry = runner.stack.preprocessor, NO_PAST
-    if isinstance(tracker := preprocessor.regressors, Tracker) and len(past) > 1.5 * _REMEMBERED_STEPS:
-        early, past = past[:-_REMEMBERED_STEPS], past[-_REMEMBERED_STEPS:]
-        for _, run in runner.prepared_runs(early):
-            _, negative = preprocessor.floors(run, carry.negative)
-            carry = Carry(negative=negative, regressors=tracker.skim(run.series, carry.regressors))
-    return runner.last(past, partial(Origin.after, runner.stack), upcoming, carry)
-
-
 def _draws(
     stack: Stack, origin: Origin, plan: Plan, horizon: int, n_paths: int, generator: torch.Generator
 ) -> tuple[Array, Array]:
@@ -176,7 +165,9 @@ def with_dependence(runner: ChunkedRunner, past: TemporalGraph) -> Stack:
 
 def forecast(runner: ChunkedRunner, future: Future, n_samples: int | None, random_state: int | None) -> Forecast:
     """The runner's stack answers."""
-    origin = _origin_after(runner, future.past, None if future.covariates is None else future.covariates[0])
+    upcoming = None if future.covariates is None else future.covariates[0]
+    carry, n_skimmed = skim_early_steps(runner, future.past)
+    origin = runner.last(future.past[n_skimmed:], partial(Origin.after, runner.stack), upcoming, carry)
     return forecast_from(with_dependence(runner, future.past), origin, future, n_samples, random_state)
 
 
