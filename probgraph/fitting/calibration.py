@@ -246,6 +246,9 @@ def learn_tracker(tracker: Tracker, blocks: Blocks, graphs: list[TemporalGraph],
     """`tracker`, with all that it takes from the training data."""
     if tracker.root.degree > 1 and not tracker.is_counts:
         tracker = replace(tracker, root=Root(tracker.root.degree, _knees(blocks, ranks)))
+    # Whole numbers move by 1 or not at all, whatever the emission. Else a quiet node's 1 would be a wild value.
+    if not _total(sum((block.x % 1 > 0).any() for block in blocks()), ranks):
+        tracker = replace(tracker, is_counts=True)
     own_labels = [label for graph in graphs for label in storable(graph.nodes).tolist()]
     groups, nodes = pd.Index([label for part in ranks.all_gather_object(own_labels) for label in part]).factorize()
     usual = _usual(_by_label(_gathered((_sums(_rooted(tracker, block)) for block in blocks()), ranks), groups))

@@ -144,9 +144,9 @@ def _has_shifted(state: Array, plain: float, errors: float) -> bool:
     is_familiar = abs(plain - (low + high) / 2) < high - low
     if is_familiar and abs(state[LEVEL] - (low + high) / 2) > high - low:  # the last shift was a false one
         return True
-    if state[TIME_AWAY] <= _BRIEF_ABSENCE and (is_familiar or abs(errors) < _LARGE_ERROR):  # an outage, or a wave
-        return False
     has_jumped = math.copysign(1, distance) * last_error > _LARGE_ERROR
+    if state[TIME_AWAY] <= _BRIEF_ABSENCE and (is_familiar or not has_jumped):  # an outage, or a wave
+        return False
     has_drifted = (state[RISE] if distance > 0 else state[FALL]) > _SHIFT_EVIDENCE and errors * distance > 0
     is_new = not low - state[REACH] < plain < high + state[REACH]
     return (has_jumped or has_drifted) and (is_new or state[AGE] < _YOUNG_LEVEL or state[TIME_AWAY] > _LONG_AWAY)

@@ -31,7 +31,7 @@ def _checksum(series: Series, n_steps: int) -> int:
     timed = (rows[:n_steps].cpu().numpy() for rows in (series.x, series.covariates) if rows is not None)
     total = 0
     for array in (np.array(series.position), *series.facts, *timed):
-        total = zlib.crc32(np.ascontiguousarray(array), total)
+        total = zlib.crc32(np.ascontiguousarray(array).data, total)
     return total
 
 

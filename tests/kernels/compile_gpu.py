@@ -74,14 +74,14 @@ def compile_launch(launch, architecture):
     return line
 
 
-def is_wanted(job):
-    """The forms of evidence differ only in plain arithmetic, so with --quick the architectures take them in turn."""
-    (_, _, constants, _), architecture = job
-    turn = list(SHARED_MEMORY).index(architecture) % len(FORMS)
-    return "--quick" not in sys.argv or constants.get("FORM", FORMS[turn]) == FORMS[turn]
+def quick_share(launches):
+    """Each launch once, on the architectures in turn, so that every kernel meets several of them."""
+    by_kernel_and_size = sorted(launches, key=lambda launch: (launch[0], launch[2]["PADDED"]))
+    return list(zip(by_kernel_and_size, itertools.cycle(SHARED_MEMORY)))
 
 
 if __name__ == "__main__":
-    jobs = list(filter(is_wanted, itertools.product(distinct_launches(), SHARED_MEMORY)))
+    launches = distinct_launches()
+    jobs = quick_share(launches) if "--quick" in sys.argv else list(itertools.product(launches, SHARED_MEMORY))
     with ProcessPoolExecutor(min(4, torch.get_num_threads())) as pool:
         print(*pool.map(compile_launch, *zip(*jobs, strict=True)), sep="\n")

@@ -232,3 +232,21 @@ def test_bad_requests_are_named():
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+@pytest.mark.parametrize("change", ["longer", "shorter", "revised", "reordered"])
+def test_a_forecast_from_a_long_past_does_not_depend_on_earlier_calls(change):
+    x = 20 + np.random.default_rng(0).normal(size=(500, 3)).cumsum(0) / 5
+    model = pg.HMM4G(2, 1, lags=2, season=7, max_iter=3).fit(pg.TemporalGraph(x[:300]))
+    unused = copy.deepcopy(model)
+    model.forecast(pg.TemporalGraph(x[:450]), 3)
+
+    revised = x.copy()
+    revised[200:240] += 2
+    past = {
+        "longer": pg.TemporalGraph(x),
+        "shorter": pg.TemporalGraph(x[:400]),
+        "revised": pg.TemporalGraph(revised),
+        "reordered": pg.TemporalGraph(x, nodes=[2, 0, 1]),
+    }[change]
+    assert_array_equal(model.forecast(past, 3).samples, unused.forecast(past, 3).samples)
