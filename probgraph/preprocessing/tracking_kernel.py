@@ -66,6 +66,14 @@ def _clip(value: float, low: float, high: float) -> float:
 
 
 @inner
+def _grain(expected: float, count_root: int) -> float:
+    """The deviation that rounding adds to a root. It is less where a 0 is all but sure, as on a night's empty roads."""
+    if not count_root:
+        return 0.0
+    return _GRAIN * _clip(0.6 + 2 * expected, 0.6, 1.0) / max(expected, 1.0) ** (count_root - 1)
+
+
+@inner
 def _begin(state: Array, usual: Array, value: float, effect: float, is_drawn: bool) -> None:
     """Take a chain's first value. A drawn chain has no data to learn from, and so starts settled."""
     is_known, is_settled = usual[IS_KNOWN] > 0, is_drawn or usual[IS_STEADY] > 0
@@ -308,7 +316,7 @@ def _step(
     factor, widened = max(factor, 0.05), widening[min(int(state[GAP]), len(widening) - 1)]
     expected = state[LEVEL] + seasonal + _regressors(state, factor, slopes, n_lags, columns)
     scale = state[SCALE] + _RECENT_WEIGHT * (state[RECENT_SCALE] - state[SCALE])
-    grain = _GRAIN / max(expected, 1.0) ** (count_root - 1) if count_root else 0.0
+    grain = _grain(expected, count_root)
     deviation = math.sqrt((factor * widened * scale / _MEAN_SIZE) ** 2 * (1 + 1 / state[AGE]) + grain**2)
     row[OFFSET], row[SEASONAL], row[STRETCH], row[UNIT] = state[LEVEL] + seasonal, seasonal, deviation, state[REACH]
     if is_last:
