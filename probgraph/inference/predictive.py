@@ -24,6 +24,7 @@ _HALVINGS = 40  # of a bracket of width 1, which leaves about 1e-12
 _DISCRETE_HALVINGS = 3  # enough to round to the right whole number
 # A regression's many parameters are multiplied out in one product, so its rows take far less room than they suggest.
 _PARAMETERS_PER_VALUE = 16
+_ROWS_WORTH_A_CALL = 2048
 
 
 class MixtureRows(NamedTuple):
@@ -172,6 +173,7 @@ class Mixture:
         arrays = tuple(array.flatten(0, 1) for array in arrays)
         width = max(value.numel() for value in self.parameters.values())
         size = block_rows(flat.weights, width // _PARAMETERS_PER_VALUE if self.inputs else width)
+        size = max(size, min(_ROWS_WORTH_A_CALL, 8 * size))  # many features are solved one by one, each in its own call
         results = []
         for start in range(0, len(flat.weights), size):
             rows = itemgetter(slice(start, start + size))
