@@ -1,6 +1,5 @@
-"""A job's precision, its threads, and a random generator of its own."""
+"""A job's precision, and a random generator of its own."""
 
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,10 +11,6 @@ from probgraph._core.choices import PRECISIONS
 
 DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in PRECISIONS}
 _GENERATOR_IN_USE = threading.RLock()
-
-# A forked child has none of its parent's OpenMP threads, and torch would wait for them for ever.
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 @contextmanager

@@ -10,6 +10,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from probgraph._core.collectives import ProcessGroup
+from probgraph._core.threads import own_threads_only
 from probgraph._core.typing import Array
 from probgraph.data.graph import TemporalGraph
 from probgraph.data.labels import storable
@@ -242,6 +243,7 @@ def _tune(tracker: Tracker, feature: int, samples: list[_Sample], ranks: Process
     refit(change)
 
 
+@own_threads_only()
 def learn_tracker(tracker: Tracker, blocks: Blocks, graphs: list[TemporalGraph], ranks: ProcessGroup) -> Tracker:
     """`tracker`, with all that it takes from the training data."""
     if tracker.root.degree > 1 and not tracker.is_counts:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from probgraph._core.memory import allocate
 from probgraph._core.tensors import to_tensor
+from probgraph._core.threads import n_threads
 from probgraph.kernels.contract import LANES
 
 _SHORTEST_SEGMENT = 512  # steps; on fewer, joining costs more than it saves
@@ -21,7 +22,7 @@ _FEWEST_SEGMENTS = 3 * _TILES_PER_THREAD  # so that nothing is lost where long g
 
 def segment_length(shapes: Sequence[tuple[int, int]]) -> int | None:
     """The steps at which to cut graphs of few nodes, so that they fill every thread's tiles; None if no cut helps."""
-    longest, n_lanes = max(steps for steps, _ in shapes), LANES * _TILES_PER_THREAD * torch.get_num_threads()
+    longest, n_lanes = max(steps for steps, _ in shapes), LANES * _TILES_PER_THREAD * n_threads()
     for n_segments in range(min(n_lanes, longest // _SHORTEST_SEGMENT), _FEWEST_SEGMENTS - 1, -1):
         length = math.ceil(longest / n_segments)
         if sum(nodes * math.ceil(steps / length) for steps, nodes in shapes) <= n_lanes:

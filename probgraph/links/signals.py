@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from probgraph._core.threads import in_parallel, row_bounds
 from probgraph._core.typing import Array
-from probgraph.kernels.cpu.compiling import in_parallel, row_bounds
 from probgraph.links import kernels
 from probgraph.links.events import EdgeRules
 from probgraph.links.memory import AVERAGES, SQUARED, WALKED, PairMemory

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
+from probgraph._core.threads import in_parallel, row_bounds
 from probgraph._core.typing import Array
-from probgraph.kernels.cpu.compiling import in_parallel, row_bounds
 from probgraph.links import kernels
 
 

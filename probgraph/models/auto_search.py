@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 
 from probgraph._core.progress import Report
+from probgraph._core.threads import own_threads_only
 from probgraph._core.typing import Array
 from probgraph.data.graph import TemporalGraph
 from probgraph.emissions.base import LARGEST_COUNT
@@ -157,6 +158,7 @@ def likely_seasons(graphs: list[TemporalGraph]) -> list[float]:
     return seasons if is_dated and len(longest) < _ODD_CYCLES * found else [*seasons, found]
 
 
+@own_threads_only()
 def try_settings(search: SettingsSearch, graphs: list[TemporalGraph], seasons: Sequence[float], is_given: bool) -> None:
     """The order of the search. The `seasons` are the user's if `is_given`, and else may be left out."""
     blocks = [np.nan_to_num(_values(graph)) for graph in graphs]

@@ -12,6 +12,7 @@ from torch.nn.functional import embedding_bag
 from probgraph._core.collectives import ALONE, Halo, ProcessGroup
 from probgraph._core.memory import allocate
 from probgraph._core.tensors import is_observed, sorting_order, to_tensor
+from probgraph._core.threads import n_threads
 from probgraph.data.edges import Edges
 
 _BLOCK = 1 << 20  # values per CPU call; see `allocate` for why torch should not make large arrays
@@ -73,7 +74,7 @@ class Neighbours:
             sums = csr_product(table, senders, offsets, weights)
         else:
             sums = allocate((n_sums, row_width), table.dtype, table.device)
-            n_rows = max(_BLOCK // row_width, torch.get_num_threads())
+            n_rows = max(_BLOCK // row_width, n_threads())
             for start in range(0, n_sums, n_rows):
                 bounds = offsets[start : start + n_rows + 1]
                 edges = slice(int(bounds[0]), int(bounds[-1]))

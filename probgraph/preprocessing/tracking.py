@@ -11,6 +11,7 @@ from torch import Tensor
 
 from probgraph._core.memory import allocate
 from probgraph._core.tensors import is_observed
+from probgraph._core.threads import in_parallel, row_bounds
 from probgraph._core.typing import Array, Tensors
 from probgraph.data.graph import TemporalGraph
 from probgraph.data.labels import storable
@@ -124,7 +125,6 @@ class Tracker:
         self, feature: int, values: Array, effects: Array, usual: Array, steps: Array, n_drawn: int, *arrays: Array
     ) -> None:
         """The kernel, on one feature. `arrays` are those that it changes."""
-        from probgraph.kernels.cpu.compiling import in_parallel, row_bounds
         from probgraph.preprocessing import tracking_kernel as kernel
 
         slopes, widening, gains = (self.fitted[name][feature].numpy() for name in ("slopes", "widening", "gains"))

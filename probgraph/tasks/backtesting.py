@@ -10,7 +10,7 @@ from torch import Tensor
 from probgraph.data.graph import TemporalGraph
 from probgraph.inference.carry import NO_PAST, Carry
 from probgraph.inference.chunking import ChunkedRunner
-from probgraph.tasks.forecasting import Origin, Plan, paths, seeded
+from probgraph.tasks.paths import Origin, Plan, paths
 from probgraph.tasks.skimming import skim_early_steps
 
 
@@ -58,5 +58,5 @@ def backtest_paths(
         known = scaling.of(graph)[rows].swapaxes(1, 2).reshape(horizon, graph.n_nodes * len(steps), -1)
     plan = Plan.of(stack, origin.last, graph.nodes, [None] * horizon, known)
     plan = plan._replace(loadings=plan.loadings.repeat_interleave(len(steps), 0))
-    drawn, _ = paths(stack, origin, plan, n_paths, seeded(0, runner.device))
+    drawn, _ = paths(stack, origin, plan, n_paths, np.random.default_rng(0))
     return drawn.unflatten(1, (graph.n_nodes, len(steps))).permute(3, 2, 0, 1, 4)

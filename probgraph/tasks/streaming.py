@@ -32,8 +32,9 @@ from probgraph.preprocessing.seasonality import position_on
 from probgraph.tasks.anomalies import Verdicts
 from probgraph.tasks.arrivals import RecentTimes, among_known_nodes, one_step_covariates, unseen_steps
 from probgraph.tasks.forecast_result import Forecast
-from probgraph.tasks.forecasting import Origin, forecast_from, with_dependence
+from probgraph.tasks.forecasting import forecast_from, with_dependence
 from probgraph.tasks.future import Future
+from probgraph.tasks.paths import Origin
 
 _VALUES_AT_ONCE = 200_000
 

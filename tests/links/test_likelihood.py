@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 import probgraph as pg
-from probgraph.kernels.cpu import compiling
+from probgraph._core import threads
 from probgraph.links import fitting, partners
 from tests.oracles.links import all_pairs, dense_rates, dense_weights, random_events
 
@@ -164,6 +164,6 @@ def test_threads_share_the_work_exactly(monkeypatch):
     model = pg.LinkHMM4G(2).fit(graph)
     alone, scores = model.anomalies(graph, "nodes")["surprise"], model.score_samples(graph)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 3)
-    monkeypatch.setattr(compiling, "_WORK_PER_THREAD", 1)
+    monkeypatch.setattr(threads, "_WORK_PER_THREAD", 1)
     assert_allclose(model.anomalies(graph, "nodes")["surprise"], alone, rtol=1e-9)
     assert_allclose(model.score_samples(graph), scores, rtol=1e-9)

@@ -1,21 +1,12 @@
-"""How numba compiles the CPU kernels, and how their work is shared among threads."""
+"""How numba compiles the CPU kernels."""
 
-import os
 import zlib
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
-from itertools import pairwise
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
-import torch
-
-Result = TypeVar("Result")
-
-_WORK_PER_THREAD = 200_000  # in vector operations; on less, waking a thread costs more than it saves
 
 # No kernel allocates, so numba's reference counting (_nrt) would be pure cost.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
@@ -33,21 +24,3 @@ def entry(function: Callable[..., Any]) -> Any:
     with suppress(RuntimeError):
         kernel.enable_caching()
     return kernel
-
-
-@cache
-def _pool(process_id: int) -> ThreadPoolExecutor:
-    # One per process, because a forked child inherits a pool without its threads.
-    return ThreadPoolExecutor(os.cpu_count(), "probgraph")
-
-
-def row_bounds(n_rows: int, work_per_row: int) -> list[int]:
-    """Where each thread's rows begin and end. They are fixed, so that sums are added in the same order every time."""
-    n_threads = min(torch.get_num_threads(), 1 + n_rows * work_per_row // _WORK_PER_THREAD)
-    return [n_rows * thread // n_threads for thread in range(n_threads + 1)]
-
-
-def in_parallel(bounds: Sequence[int], run: Callable[[int, int], Result]) -> list[Result]:
-    own, *others = [(first, stop) for first, stop in pairwise(bounds) if first < stop]
-    futures = [_pool(os.getpid()).submit(run, *part) for part in others]
-    return [run(*own), *(future.result() for future in futures)]

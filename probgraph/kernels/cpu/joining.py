@@ -5,9 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from torch import Tensor
 
+from probgraph._core.threads import Result
 from probgraph._core.typing import Array
 from probgraph.kernels.contract import LANES
-from probgraph.kernels.cpu.compiling import Result
 from probgraph.kernels.cpu.sweeps import Ends, Problem
 
 _SHORTEST_WINDOW, _WINDOWS_PER_SEGMENT = 128, 16  # of the steps beside a join that its first guess is made from

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from probgraph._core.memory import aligned_empty, allocate
+from probgraph._core.threads import Result, in_parallel, row_bounds
 from probgraph._core.typing import Array
 from probgraph.kernels.contract import LANES, QUADRATIC, Chains, Disposable, Evidence, Expectations, Filtering
-from probgraph.kernels.cpu.compiling import Result, in_parallel, row_bounds
 from probgraph.kernels.cpu.joining import joined
 from probgraph.kernels.cpu.products import padded, pair_sums
 from probgraph.kernels.cpu.sweeps import CHUNK, Ends, Problem, Workspace, decode_tiles, filter_tiles, smooth_tiles

@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from probgraph._core.threads import in_parallel, row_bounds
 from probgraph._core.typing import Array
 from probgraph.kernels.contract import LANES
-from probgraph.kernels.cpu.compiling import entry, in_parallel, inner, row_bounds
+from probgraph.kernels.cpu.compiling import entry, inner
 from probgraph.kernels.cpu.simd import any_lane, equal, exp, full, less, load, maximum, mills_ratio, store, where
 
 _MOST_STEPS = 100

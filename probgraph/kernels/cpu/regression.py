@@ -16,9 +16,10 @@ import torch
 from torch import Tensor
 
 from probgraph._core.memory import aligned_empty, allocate
+from probgraph._core.threads import in_parallel, row_bounds
 from probgraph._core.typing import Array
 from probgraph.kernels.contract import LANES
-from probgraph.kernels.cpu.compiling import entry, in_parallel, inner, row_bounds
+from probgraph.kernels.cpu.compiling import entry, inner
 from probgraph.kernels.cpu.products import add_pairs, add_symmetric_pairs, flush, mix, padded, pair_sums
 from probgraph.kernels.cpu.simd import (
     FLUSH_SUBNORMALS,
