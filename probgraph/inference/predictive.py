@@ -13,18 +13,16 @@ from probgraph._core.tensors import block_rows
 from probgraph._core.typing import Tensors
 from probgraph.emissions.base import Emission, log_terms
 from probgraph.emissions.gaussian import Gaussian
-from probgraph.emissions.scores import gaussian_log_density, normal_cdf
+from probgraph.emissions.scores import normal_cdf
 from probgraph.emissions.tracked import Tracked
 
 _CANDIDATES = 16
-_DRAW_TOLERANCE = 0.02
 _CRPS_POINTS = 16  # on each side
 _MOST_DOUBLINGS = 200  # of the bracket around a quantile
 _HALVINGS = 40  # of a bracket of width 1, which leaves about 1e-12
 _DISCRETE_HALVINGS = 3  # enough to round to the right whole number
 # A regression's many parameters are multiplied out in one product, so its rows take far less room than they suggest.
 _PARAMETERS_PER_VALUE = 16
-_ROWS_WORTH_A_CALL = 2048
 
 
 class MixtureRows(NamedTuple):
@@ -49,9 +47,10 @@ class MixtureRows(NamedTuple):
         return values if self.floor is None else values.maximum(self.floor)
 
     def _moments(self, family: Gaussian) -> tuple[Tensor, Tensor]:
-        """[M, C, F]: the means and deviations of the Gaussians behind the values."""
-        moments = family.location(self.parameters, **self.inputs), family.deviation(self.parameters, **self.inputs)
-        return moments[0].expand(len(self.weights), -1, -1), moments[1].expand(len(self.weights), -1, -1)
+        """[M or 1, C, F]: the means and deviations of the Gaussians behind the values."""
+        means = family.location(self.parameters, **self.inputs)
+        deviations = family.deviation(self.parameters, **self.inputs)
+        return means.reshape(-1, *means.shape[-2:]), deviations.reshape(-1, *means.shape[-2:])
 
     def mean(self) -> Tensor:
         family = self._latent
@@ -78,27 +77,16 @@ class MixtureRows(NamedTuple):
             rank = (normal_cdf(scores[:, :1]) * _CANDIDATES).long().clamp_(max=_CANDIDATES - 1)
             chosen = candidates[..., 0].argsort(dim=1, stable=True).gather(1, rank)
             return candidates.take_along_dim(chosen[..., None], 1)[:, 0]
-        weights, latents = self.weights, []
-        for mean, deviation, score in zip(*(part.unbind(-1) for part in (*self._moments(family), scores)), strict=True):
-            latents.append(_gaussian_quantile(weights, mean, deviation, score, _DRAW_TOLERANCE))
-            if len(latents) < scores.shape[1]:  # a feature says which state the next ones come from
-                weights = (weights.log() + gaussian_log_density(latents[-1][:, None] - mean, deviation)).softmax(1)
-        return self._values(family, torch.stack(latents, 1))
+        return self._quantiles(family, scores[..., None], is_draw=True)[..., 0]
 
-    def _values(self, family: Gaussian, latent: Tensor) -> Tensor:
-        values = family.link.inverse(latent)
-        return self.bounded(values.round() if family.discrete else values)
-
-    def _quantiles(self, family: Gaussian, scores: Tensor) -> Tensor:
+    def _quantiles(self, family: Gaussian, scores: Tensor, *, is_draw: bool = False) -> Tensor:
         """[M, F, Q] at the levels of standard Gaussian `scores` of that shape."""
-        mean, deviation = (moment.permute(2, 0, 1).contiguous() for moment in self._moments(family))
-        latents = [
-            torch.stack(
-                [_gaussian_quantile(self.weights, *own) for own in zip(mean, deviation, level.T, strict=True)], 1
-            )
-            for level in scores.unbind(2)
-        ]
-        return torch.stack([self._values(family, latent) for latent in latents], 2)
+        from probgraph.kernels.cpu.quantiles import mixture_quantiles
+
+        arrays = (part.cpu().numpy() for part in (self.weights, *self._moments(family), scores))
+        latent = torch.from_numpy(mixture_quantiles(*arrays, is_draw=is_draw)).to(scores.device)
+        values = family.link.inverse(latent.movedim(2, 0))
+        return self.bounded(values.round() if family.discrete else values).movedim(0, 2)
 
     def crps(self, x: Tensor) -> Tensor:
         if not isinstance(self.family, Tracked) or not self.family.has_latent:
@@ -173,7 +161,6 @@ class Mixture:
         arrays = tuple(array.flatten(0, 1) for array in arrays)
         width = max(value.numel() for value in self.parameters.values())
         size = block_rows(flat.weights, width // _PARAMETERS_PER_VALUE if self.inputs else width)
-        size = max(size, min(_ROWS_WORTH_A_CALL, 8 * size))  # many features are solved one by one, each in its own call
         results = []
         for start in range(0, len(flat.weights), size):
             rows = itemgetter(slice(start, start + size))
@@ -193,13 +180,3 @@ class Mixture:
     def quantiles(self, levels: Sequence[float]) -> Tensor:
         """[T, Q, N, F]: the least x whose cumulative probability reaches each level, feature by feature."""
         return self.map(lambda block: block.quantiles(levels)).movedim(3, 1)
-
-
-def _gaussian_quantile(
-    weights: Tensor, mean: Tensor, deviation: Tensor, score: Tensor, tolerance: float = 1e-5
-) -> Tensor:
-    """[M]: of mixtures [M, C], at the levels of those standard Gaussian scores."""
-    from probgraph.kernels.cpu.quantiles import mixture_quantiles
-
-    shares, means, deviations, scores = (part.cpu().numpy() for part in (weights, mean, deviation, score))
-    return torch.from_numpy(mixture_quantiles(shares, means, deviations, scores, tolerance)).to(score.device)

@@ -9,6 +9,7 @@ import pandas as pd
 import torch
 
 from probgraph._core.memory import require_memory
+from probgraph._core.threads import own_threads_only
 from probgraph._core.typing import Array
 from probgraph._core.validation import check_integer, seeded_generator
 from probgraph.data.graph import TemporalGraph
@@ -53,6 +54,7 @@ def with_dependence(runner: ChunkedRunner, past: TemporalGraph) -> Stack:
     return replace(stack, dependence=learn_dependence(runner, [past]))
 
 
+@own_threads_only()
 def forecast(runner: ChunkedRunner, future: Future, n_samples: int | None, random_state: int | None) -> Forecast:
     """The runner's stack answers."""
     upcoming = None if future.covariates is None else future.covariates[0]
