@@ -22,6 +22,7 @@ from probgraph.kernels.cpu.simd import (
     load,
     log,
     maximum,
+    prefetch,
     store,
     sum_lanes,
     swap_subnormal_mode,
@@ -29,6 +30,7 @@ from probgraph.kernels.cpu.simd import (
 )
 
 CHUNK = 16  # steps whose statistics are summed together, while they are still in the first-level cache
+_AHEAD = 4  # steps; the processor does not foresee reads that run backwards
 _CHUNKS_PER_FLUSH = 256  # how long sums stay in the working dtype before they move to float64
 
 
@@ -137,6 +139,8 @@ def _smooth_chunk(
         total = full(ratio, 1e-30)
         for state in range(n_states):
             total = total + load(message, (0, state))
+            prefetch(filtered, (start + step - _AHEAD, state))
+            prefetch(predicted, (start + step - _AHEAD, state))
         inverse = 1 / total
         for state in range(n_states):
             posterior = load(message, (0, state)) * inverse

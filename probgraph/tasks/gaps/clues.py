@@ -1,17 +1,21 @@
 """All that hints at a missing value: the Gaussian field's mean, and rival estimates that it cannot express."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.signal import lfilter
 
+from probgraph._core.threads import in_parallel, map_in_threads, row_bounds
 from probgraph._core.typing import Array
+from probgraph.kernels.cpu.compiling import entry
+from probgraph.kernels.cpu.simd import FLUSH_SUBNORMALS, swap_subnormal_mode
 from probgraph.tasks.gaps.field import Terms, fit_field, likeness, likest, regress
 
 _CLOSEST, _NAMED = 10, 5  # how many of the likest series inform a clue, and how many are clues themselves
 _DECAYS = (0.5, 0.85, 0.95, 0.99)
 _AGREEMENT_DECAY = 0.9
+_PRIOR_WEIGHT = 0.05  # of a series' own mean, among the values nearby
 _OWN_SHIFTS, _OTHERS_SHIFTS = (-10, -4, -2, -1, 1, 2, 4, 10), (-2, -1, 1, 2)
 _FARTHEST = 1000  # steps; a value further off is as good as none
 
@@ -60,18 +64,33 @@ class _Sides:
         return earlier + self._share * (later - earlier)
 
 
+@entry
+def _write_nearby_means(values: Array, decay: float, earlier: Array, out: Array) -> None:
+    """`earlier` [T, 2] is scratch memory."""
+    mode = swap_subnormal_mode(FLUSH_SUBNORMALS)  # a long gap decays into subnormal numbers, which are slow
+    for series, own in enumerate(values):
+        total = weight = whole = count = 0.0
+        for step, value in enumerate(own):
+            term, seen = (0.0, 0.0) if math.isnan(value) else (value, 1.0)
+            total, weight, whole, count = decay * total + term, decay * weight + seen, whole + term, count + seen
+            earlier[step, 0], earlier[step, 1] = total, weight
+        prior, total, weight = _PRIOR_WEIGHT * whole / (count + 1e-6), 0.0, 0.0
+        for step in range(len(own) - 1, -1, -1):
+            term, seen = (0.0, 0.0) if math.isnan(own[step]) else (own[step], 1.0)
+            total, weight = decay * total + term, decay * weight + seen
+            out[series, step] = (earlier[step, 0] + total + prior) / (earlier[step, 1] + weight + _PRIOR_WEIGHT)
+    swap_subnormal_mode(mode)
+
+
 def _nearby_mean(values: Array, decay: float) -> Array:
     """[S, T]: of the values on both sides, weighted by `decay` per step. It is the series' own mean far from any."""
+    values, result = np.ascontiguousarray(values, np.float32), np.empty(values.shape, np.float32)
 
-    def total(terms: Array) -> Array:
-        # The constant keeps a long gap from decaying into subnormal numbers, which are slow.
-        terms = terms.astype(np.float32) + 1e-20
-        above, below = np.array([[1, 0], [1, -decay]], np.float32)
-        return lfilter(above, below, terms) + lfilter(above, below, terms[:, ::-1])[:, ::-1]
+    def run(first: int, stop: int) -> None:
+        _write_nearby_means(values[first:stop], decay, np.empty((values.shape[1], 2)), result[first:stop])
 
-    seen, values = ~np.isnan(values), np.nan_to_num(values)
-    overall = values.sum(1, keepdims=True) / (seen.sum(1, keepdims=True) + 1e-6)
-    return ((total(values) + 0.05 * overall) / (total(seen) + 0.05)).astype(np.float32)
+    in_parallel(row_bounds(len(values), values.shape[1]), run)
+    return result
 
 
 def _shifted(values: Array, shift: int) -> Array:
@@ -111,9 +130,9 @@ def gather_clues(evidence: Evidence, wanted: Array) -> Clues:
     z, seen = evidence.z, ~np.isnan(evidence.z)
     sides, alike = _Sides(seen), likeness(z, evidence.linked)
     line = np.nan_to_num(sides.interpolated(z))
-    field, forwards = fit_field(z, line, alike, evidence.seasons)
     # With time and the order of the series reversed, other regressions make other errors.
-    _, backwards = fit_field(np.flip(z).copy(), np.flip(line).copy(), np.flip(alike), evidence.seasons)
+    both_ways = [(z, line, alike), (np.flip(z).copy(), np.flip(line).copy(), np.flip(alike))]
+    (field, forwards), (_, backwards) = map_in_threads(lambda way: fit_field(*way, evidence.seasons), both_ways, 2)
     # Beyond a series' first or last value, only the field that runs out of it is of use.
     share = (1 + (sides.until == _FARTHEST).astype(np.float32) - (sides.since == _FARTHEST)) / 2
     mean = share * forwards + (1 - share) * np.flip(backwards)
@@ -166,5 +185,6 @@ def gather_clues(evidence: Evidence, wanted: Array) -> Clues:
         return np.array([np.broadcast_to(array, z.shape)[entries] for array in arrays], np.float32).T
 
     estimate, scale_of_entries = mean[entries], scale[entries]
-    distances = np.nan_to_num((columns(rivals()) - estimate[:, None]) / scale_of_entries[:, None])
-    return Clues(estimate, scale_of_entries, distances, columns(setting()))
+    estimates, circumstances = map_in_threads(columns, [rivals(), setting()], 2)
+    distances = np.nan_to_num((estimates - estimate[:, None]) / scale_of_entries[:, None])
+    return Clues(estimate, scale_of_entries, distances, circumstances)

@@ -4,6 +4,7 @@ The series are put in an order. Each is a regression on its own past, and on the
 that come before it. That is a vector autoregression whose innovations have a sparse inverse covariance.
 """
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from probgraph._core.typing import Array
 from probgraph.kernels.cpu.compiling import entry, inner
+from probgraph.kernels.cpu.systems import solve_ridged
 
 _PARTNERS = 12
 _OWN_LAGS, _PARTNER_LAGS = (1, 2, 3, 4), (0, 1, 2)
@@ -19,6 +21,7 @@ _EM_ROUNDS, _PRIOR_ROUNDS = 2, 3
 _MOST_ITERATIONS = 100
 _MEAN_TOLERANCE, _DRAW_TOLERANCE = 3e-3, 3e-2  # of a value's distance from its mean given all others, in deviations
 _LEAST_VARIANCE = 1e-4
+_VALUES_AT_ONCE = 1 << 18
 _PULL = 1e-3  # the precision of a prior at 0, which keeps a long gap from exploding
 
 
@@ -29,7 +32,7 @@ def likeness(z: Array, linked: Array) -> Array:
         seen, values = (~np.isnan(values)).astype(np.float32), np.nan_to_num(values)
         counts, squares = seen @ seen.T, np.square(values) @ seen.T
         correlation = np.abs(values @ values.T) / np.sqrt(squares * squares.T + 1e-12)
-        chance = np.sqrt(np.log(len(z)) / (counts + 1))
+        chance = np.sqrt(math.log(len(z)) / (counts + 1))
         result += (correlation * counts / (counts + 10) - chance * ~linked) / 2
     np.fill_diagonal(result, -np.inf)
     return result
@@ -37,10 +40,12 @@ def likeness(z: Array, linked: Array) -> Array:
 
 def likest(alike: Array, count: int) -> tuple[Array, Array]:
     """[S, count]: the columns of each row's greatest entries, and those entries, or 0 if they are not positive."""
-    columns = np.argsort(-alike, stable=True)[:, :count]
-    scores = np.take_along_axis(alike, columns, 1).clip(min=0)
-    padding = (0, 0), (0, count - columns.shape[1])
-    return np.pad(columns, padding), np.pad(scores, padding)
+    columns, scores = np.zeros((len(alike), count), int), np.zeros((len(alike), count), alike.dtype)
+    rest, rows = alike.clip(min=np.finfo(alike.dtype).min), np.arange(len(alike))
+    for rank in range(min(count, len(alike))):  # so few passes take far less time than a sort
+        columns[:, rank] = best = rest.argmax(1)
+        scores[:, rank], rest[rows, best] = rest[rows, best].clip(min=0), -np.inf
+    return columns, scores
 
 
 class Terms(NamedTuple):
@@ -135,22 +140,26 @@ def regress(z: Array, seen: Array, terms: Terms) -> Field:
     n_terms, longest, seen = len(terms.lags), terms.lags.max(), seen & (np.arange(z.shape[1]) >= _FREE_STEPS)
     windows = np.lib.stride_tricks.sliding_window_view(np.pad(z, ((0, 0), (longest, 0))), z.shape[1], 1)
     starts, moments = longest - np.append(terms.lags, 0), np.empty((len(z), n_terms + 1, n_terms + 1))
-    for series, sources in enumerate(terms.sources):
-        design = windows[np.append(sources, series), starts] * seen[series]
-        moments[series] = design @ design.T
-    gram = moments[:, :-1, :-1] * terms.used[:, None] * terms.used[..., None]
+    sources = np.column_stack([terms.sources, np.arange(len(z))])
+    size = max(1, _VALUES_AT_ONCE // (sources.shape[1] * z.shape[1]))
+    for rows in (slice(start, start + size) for start in range(0, len(z), size)):
+        design = windows[sources[rows], starts]
+        design *= seen[rows, None].astype(design.dtype)
+        moments[rows] = design @ design.mT
+    gram = moments[:, :-1, :-1] * (terms.used[:, None] & terms.used[..., None])
     cross, squares, counts = moments[:, :-1, -1] * terms.used, moments[:, -1, -1], seen.sum(1)
 
     n_users = terms.used.sum(0)
     centre, spread, variances = np.zeros(n_terms), np.full(n_terms, 0.1), np.full(len(z), 0.3)
     for _ in range(_PRIOR_ROUNDS):
-        covariance = np.linalg.inv(gram / variances[:, None, None] + np.diag(1 / spread))
-        slopes = np.einsum("spq,sq->sp", covariance, cross / variances[:, None] + centre / spread) * terms.used
-        errors = squares - 2 * (slopes * cross).sum(1) + np.einsum("sp,spq,sq->s", slopes, gram, slopes)
-        errors += (covariance * gram).sum((1, 2))
+        ridge = variances[:, None] / spread
+        slopes, inverse = solve_ridged(gram, ridge, cross + ridge * centre)
+        slopes, doubts = slopes * terms.used, inverse * variances[:, None]
+        # The expected squared errors, where the normal equations have taken the place of `gram`.
+        errors = squares + (slopes * (ridge * (centre - slopes) - cross) + variances[:, None] - ridge * doubts).sum(1)
         variances = ((errors + errors.sum() / (counts.sum() + 1)) / (counts + 1)).clip(min=_LEAST_VARIANCE)
         centre = slopes.sum(0) / (n_users + 1)
-        distances = np.square(slopes - centre) + np.diagonal(covariance, 0, 1, 2)
+        distances = np.square(slopes - centre) + doubts
         spread = ((distances * terms.used).sum(0) + 0.01) / (n_users + 1)
     return Field(terms, slopes.astype(np.float32), variances.astype(np.float32))
 
