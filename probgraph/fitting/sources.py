@@ -8,7 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from probgraph._core.memory import allocate
+from probgraph._core.memory import CPU, allocate
+from probgraph._core.tensors import split_like
 from probgraph._core.typing import Tensors
 from probgraph.data.graph import TemporalGraph
 from probgraph.fitting.em import LayerData, count_and_jacobian
@@ -51,23 +52,30 @@ class InMemory:
 class _Regrouped:
     """Takes arrays [nodes or tiles, steps, ...] a run of steps at a time, and gives them back a block at a time."""
 
-    def __init__(self) -> None:
-        self._spill = Spill()
-        self._places: dict[str, list[list[Place]]] = {}  # by name, run and block
+    def __init__(self, spill: Spill, n_steps: int) -> None:
+        self._spill, self._n_steps = spill, n_steps
+        self.places: dict[str, list[Place]] = {}  # by name and block; each holds its runs one after another
+        self._lengths: dict[str, list[int]] = {}  # of the runs
 
     def add(self, name: str, array: Tensor, block_size: int) -> None:
-        self._places.setdefault(name, []).append([self._spill.put(piece) for piece in array.split(block_size)])
+        pieces = array.split(block_size)
+        if name not in self.places:
+            shapes = ((len(piece), self._n_steps, *array.shape[2:]) for piece in pieces)
+            self.places[name], self._lengths[name] = [self._spill.reserve(shape, array.dtype) for shape in shapes], []
+        n_earlier = sum(self._lengths[name])
+        for place, piece in zip(self.places[name], pieces, strict=True):
+            self._spill.write(place, piece, n_earlier * piece[:, 0].numel())
+        self._lengths[name].append(array.shape[1])
 
     def blocks(self, device: torch.device) -> Iterator[Tensors]:
-        n_blocks = len(next(iter(self._places.values()))[0])
-        for block in range(n_blocks):
-            yield {name: self._all_steps([run[block] for run in runs], device) for name, runs in self._places.items()}
+        for places in zip(*self.places.values(), strict=True):
+            yield {name: self._all_steps(name, place, device) for name, place in zip(self.places, places, strict=True)}
 
-    def _all_steps(self, places: list[Place], device: torch.device) -> Tensor:
-        lengths, (n_nodes, _, *rest) = [place.shape[1] for place in places], places[0].shape
-        array = allocate((n_nodes, sum(lengths), *rest), places[0].dtype, device)
-        for steps, place in zip(array.split(lengths, 1), places, strict=True):
-            steps.copy_(self._spill.get(place, device))  # one at a time, as each holds a file open
+    def _all_steps(self, name: str, place: Place, device: torch.device) -> Tensor:
+        array = allocate(place.shape, place.dtype, device)
+        runs = array.split(self._lengths[name], 1)
+        for steps, stored in zip(runs, split_like(self._spill.get(place, device).flatten(), runs), strict=True):
+            steps.copy_(stored)
         return array
 
 
@@ -101,7 +109,7 @@ class InBlocks:
         return max(1, self._room // _BLOCK_SHARE // len(graph) // LANES)
 
     def _values_by_node(self, graph: TemporalGraph) -> Iterator[Tensors]:
-        regrouped, n_tiles = _Regrouped(), self._tiles_per_block(graph)
+        regrouped, n_tiles = _Regrouped(Spill(), len(graph)), self._tiles_per_block(graph)
         runner = ChunkedRunner(self._stack, self._device, self._room)
         for _, batch in runner.runs(graph, lambda batch: (batch.uncut(), batch.input_carry)):
             self._sums += count_and_jacobian(batch)
@@ -122,13 +130,15 @@ class InBlocks:
         """Each block's context, for the layer on top of `below`."""
         stack = replace(self._stack, layers=below)
         for graph in self._graphs:
-            regrouped, n_tiles = _Regrouped(), math.ceil(graph.n_nodes / LANES)
+            regrouped, n_tiles = _Regrouped(spill, len(graph)), math.ceil(graph.n_nodes / LANES)
             for _, context in ChunkedRunner(stack, self._device, self._room).runs(
                 graph, lambda batch: stack.next_context(batch.uncut())
             ):
                 assert context is not None
                 regrouped.add("context", context.unflatten(0, (n_tiles, -1)), self._tiles_per_block(graph))
-            yield from (spill.put(block["context"].flatten(0, 1)) for block in regrouped.blocks(torch.device("cpu")))
+            for place, block in zip(regrouped.places["context"], regrouped.blocks(CPU), strict=True):
+                spill.write(place, block["context"])  # over its runs, so that the disk holds it only once
+                yield place
 
     def for_layer(self, below: Sequence[Layer], n_states: int) -> LayerData:
         """What the layer on top of `below` learns from."""
@@ -137,7 +147,7 @@ class InBlocks:
 
         def parts() -> Iterator[tuple[Chains, EvidenceSource]]:
             for index, block in enumerate(self._blocks):
-                context = spill.get(contexts[index], device) if contexts else None
+                context = spill.get(contexts[index], device).flatten(0, 1) if contexts else None
                 no_past = torch.zeros(len(block.offsets) - 1, n_states, LANES, dtype=preprocessor.dtype, device=device)
                 chains = Chains(block.offsets, self._spill.get(block.flags, device), context, no_past)
                 yield chains, self._spill.fetch(block.evidence, device)

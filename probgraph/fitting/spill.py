@@ -4,6 +4,7 @@ import copy
 import mmap
 import tempfile
 import weakref
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -19,18 +20,28 @@ class Place(NamedTuple):
 class Spill:
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._end = 0
         weakref.finalize(self, self._file.raw.close)  # not the buffer, whose flush may be what failed
 
-    def put(self, tensor: Tensor) -> Place:
+    def reserve(self, shape: Sequence[int], dtype: torch.dtype) -> Place:
+        """Room for a tensor, which must be filled by `write` before it is read."""
+        place = Place(self._end + -self._end % mmap.ALLOCATIONGRANULARITY, torch.Size(shape), dtype)
+        self._end = place.offset + place.shape.numel() * dtype.itemsize
+        return place
+
+    def write(self, place: Place, tensor: Tensor, n_before: int = 0) -> None:
+        """Put the tensor's values after the place's first `n_before`."""
         try:
-            to_next_page = -self._file.seek(0, 2) % mmap.ALLOCATIONGRANULARITY
-            offset = self._file.seek(to_next_page, 2)
+            self._file.seek(place.offset + n_before * place.dtype.itemsize)
             self._file.write(tensor.cpu().contiguous().flatten().numpy().data)
             self._file.flush()
         except OSError as error:
             advice = "Free some space, or set TMPDIR to a folder that has more."
             raise OSError(f"Cannot spill to {tempfile.gettempdir()}: {error.strerror}. {advice}") from error
-        return Place(offset, tensor.shape, tensor.dtype)
+
+    def put(self, tensor: Tensor) -> Place:
+        self.write(place := self.reserve(tensor.shape, tensor.dtype), tensor)
+        return place
 
     def get(self, place: Place, device: torch.device) -> Tensor:
         """Mapped, not copied: the system's cache of the file is then the only memory that it takes."""
