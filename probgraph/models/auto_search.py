@@ -16,6 +16,7 @@ from probgraph.emissions.base import LARGEST_COUNT
 from probgraph.emissions.scores import crps_from_draws
 from probgraph.fitting.calibration import tamed
 from probgraph.inference.chunking import ChunkedRunner
+from probgraph.inference.dependence import Dependence
 from probgraph.models.hmm4g import HMM4G
 from probgraph.preprocessing.seasonality import calendar_seasons, strongest_period
 from probgraph.tasks.backtesting import backtest_paths
@@ -75,6 +76,15 @@ def _start(counts: Array, share: float) -> int:
     return max(int(totals.searchsorted((1 - share) * totals[-1], "right")), int((counts > 0).argmax(0).max()) + 1)
 
 
+class _Trial(HMM4G):
+    """How nodes move together hardly depends on the settings, so it is learned in the first trial only."""
+
+    known: Dependence | None = None
+
+    def _dependence(self, runner: ChunkedRunner, graphs: list[TemporalGraph]) -> Dependence:
+        return self.known or super()._dependence(runner, graphs)
+
+
 class SettingsSearch:
     """Changes one setting at a time, and keeps a change if it clearly lowers the CRPS of held-out forecasts."""
 
@@ -84,6 +94,7 @@ class SettingsSearch:
         self.best: Settings = {}
         self._losses = np.empty(0)  # of the best settings, at each origin
         self._tried: list[Settings] = []
+        self._dependence: Dependence | None = None
         values = np.concatenate([tamed(_values(graph))[0].reshape(-1, graph.n_features) for graph in split.training])
         spread = np.nanstd(values, 0, dtype=float)
         self._units = np.where(spread > 0, spread, 1)  # so that features weigh alike
@@ -104,8 +115,11 @@ class SettingsSearch:
 
     def _run(self, settings: Settings) -> None:
         began = time.perf_counter()
-        model = HMM4G(**settings, **self.fixed, max_iter=_SEARCH_ITERATIONS).fit(self.split.training)
-        losses = np.array(list(self._held_out_losses(model._runner())))
+        model = _Trial(**settings, **self.fixed, max_iter=_SEARCH_ITERATIONS)
+        model.known = self._dependence
+        runner = model.fit(self.split.training)._runner()
+        self._dependence = self._dependence or runner.stack.dependence
+        losses = np.array(list(self._held_out_losses(runner)))
         self.trials.append(settings | {"crps": float(losses.mean()), "seconds": time.perf_counter() - began})
         if not self.best or self._is_clearly_better(losses):
             self.best, self._losses = settings, losses

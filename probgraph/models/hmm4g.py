@@ -26,6 +26,7 @@ from probgraph.fitting.survey import TrainingValues, learn_preprocessor
 from probgraph.inference.chunking import ChunkedRunner, capacity, device_for, fits, working_bytes
 from probgraph.inference.context import Context
 from probgraph.inference.embedding import EmbeddingSpec
+from probgraph.inference.dependence import Dependence
 from probgraph.inference.stack import Stack
 from probgraph.io.checkpoints import Checkpoint
 from probgraph.io.format import Saved, restore_settings
@@ -222,7 +223,7 @@ class HMM4G(BaseHMM4G, HMM4GSettings):
         stack = Stack(preprocessor, empty.context, [fitted.layer for fitted in progress.layers])
         if regressors and stack.context.lagged and not items[0].ranks:  # other models learn it when they forecast
             runner = ChunkedRunner.within(self.max_gigabytes, stack, device)
-            stack = replace(stack, dependence=learn_dependence(runner, items))
+            stack = replace(stack, dependence=self._dependence(runner, items))
         self._stack = stack
         self.history_ = [fitted.history for fitted in progress.layers]
         self.stop_reasons_ = [fitted.stop_reason for fitted in progress.layers]
@@ -249,6 +250,9 @@ class HMM4G(BaseHMM4G, HMM4GSettings):
         """The fit's device, and how many node-steps it may hold at once."""
         device = device_for(self.device, DTYPES[self.dtype], graphs)
         return device, capacity(self.max_gigabytes, device, bytes_each, graphs[0].ranks)
+
+    def _dependence(self, runner: ChunkedRunner, graphs: list[TemporalGraph]) -> Dependence:
+        return learn_dependence(runner, graphs)
 
     def _steps_per_layer(self) -> int:
         """The length of a layer's progress bar."""

@@ -1,5 +1,6 @@
 """Forecasts and simulations, from drawn paths."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -24,6 +25,7 @@ from probgraph.tasks.skimming import skim_early_steps
 _FEWEST_PATHS, _MOST_PATHS = 200, 1000
 _USUAL_DRAWS = 6_000  # per step, between those limits
 _TAIL_PATHS, _TAIL_DRAWS = 20_000, 1_500_000  # the most that far quantiles draw when they are asked for
+_SMALL_PAST = 1 << 21  # values
 _BYTES_PER_DRAW = 16  # a float64, standardised and then in the user's units
 
 
@@ -54,13 +56,13 @@ def with_dependence(runner: ChunkedRunner, past: TemporalGraph) -> Stack:
     return replace(stack, dependence=learn_dependence(runner, [past]))
 
 
-@own_threads_only()
 def forecast(runner: ChunkedRunner, future: Future, n_samples: int | None, random_state: int | None) -> Forecast:
     """The runner's stack answers."""
     upcoming = None if future.covariates is None else future.covariates[0]
-    carry, n_skimmed = skim_early_steps(runner, future.past)
-    origin = runner.last(future.past[n_skimmed:], partial(Origin.after, runner.stack), upcoming, carry)
-    return forecast_from(with_dependence(runner, future.past), origin, future, n_samples, random_state)
+    with own_threads_only() if future.past.x.size <= _SMALL_PAST else nullcontext():
+        carry, n_skimmed = skim_early_steps(runner, future.past)
+        origin = runner.last(future.past[n_skimmed:], partial(Origin.after, runner.stack), upcoming, carry)
+        return forecast_from(with_dependence(runner, future.past), origin, future, n_samples, random_state)
 
 
 def forecast_from(
