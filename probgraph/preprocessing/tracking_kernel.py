@@ -8,7 +8,7 @@ import math
 from typing import NamedTuple
 
 from probgraph._core.typing import Array
-from probgraph.kernels.cpu.compiling import entry, inner
+from probgraph.kernels.cpu.compiling import entry, inlined, inner
 
 # A chain's state. Zeros describe one with no past.
 COUNT, AGE, GAP = 0, 1, 2  # values seen; the same since the last level shift; steps since the last value
@@ -95,7 +95,7 @@ def _begin(state: Array, usual: Array, value: float, effect: float, is_drawn: bo
     state[HIGH] = max(value, usual[USUAL_HIGH]) if is_known or is_drawn else value
 
 
-@inner
+@inlined
 def _remember(state: Array, level: int, value: float, n_lags: int, decays: Array, share: float) -> None:
     """Add a value to the memory that begins at `level`. `share` is the least that it gets of any average."""
     for lag in range(level + n_lags, level + 1, -1):
@@ -108,7 +108,7 @@ def _remember(state: Array, level: int, value: float, n_lags: int, decays: Array
     state[level] += max(share, _LEVEL_SHARE) * (value - state[level])
 
 
-@inner
+@inlined
 def _push(state: Array, plain: float, effect: float, pull: float, n_lags: int, decays: Array, n_unseen: float) -> None:
     """Add a step to both memories, and to the median, which it draws by at most `pull`."""
     share = 1 / (state[AGE] + n_unseen)
@@ -257,7 +257,7 @@ def _learn_habits(state: Array, columns: Array, n_lags: int, n_slopes: int, erro
         state[HABITS + 2 * habit + 1] += column * column
 
 
-@inner
+@inlined
 def _regressors(state: Array, factor: float, slopes: Array, n_lags: int, columns: Array) -> float:
     """Write the chain's own columns, and return the filter's prediction of the distance from the level."""
     columns[0] = factor * state[SCALE]
@@ -294,7 +294,7 @@ def _first_step(
     _begin(state, usual, value, effect, settings.n_drawn > 0)
 
 
-@inner
+@inlined
 def _step(
     state: Array,
     usual: Array,

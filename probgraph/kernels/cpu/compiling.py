@@ -11,6 +11,8 @@ import numba
 # No kernel allocates, so numba's reference counting (_nrt) would be pure cost.
 _OPTIONS = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 inner = numba.njit(no_cpython_wrapper=True, **_OPTIONS)
+# For what is called per value with several arrays, each of which takes seven or more words to pass.
+inlined = numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
 
 
 def entry(function: Callable[..., Any]) -> Any:
