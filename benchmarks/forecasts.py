@@ -22,6 +22,7 @@ from probgraph._core.typing import Array
 LEVELS = np.arange(1, 10) / 10
 HUB_LEVELS = np.array([0.01, 0.025, *np.arange(1, 20) / 20, 0.975, 0.99])
 HUB_BASELINE = 48.48  # the weighted interval score of FluSight's own baseline on the same forecasts
+MEASURES = "loss", "seconds", "cpu"
 PEERS = {"lightgbm": forecasters.lightgbm, "chronos": forecasters.chronos}
 
 
@@ -60,13 +61,18 @@ def split(name: str, validation: bool) -> tuple[pg.TemporalGraph, list[pg.Tempor
     return graph[:cut], [graph[:origin] for origin in origins], truth
 
 
+def clocks() -> Array:
+    """The time on the wall, and that of all the process's threads."""
+    return np.array([time.perf_counter(), time.process_time()])
+
+
 def ours(name: str, validation: bool) -> dict[str, float]:
     training, pasts, truth = split(name, validation)
-    began = time.process_time()
+    began = clocks()
     model = pg.AutoHMM4G(verbose=False).fit(training)
     forecasts = [model.forecast(past, BACKTESTS[name].horizon) for past in pasts]
     quantiles = np.array([forecast.quantile(LEVELS)[..., 0] for forecast in forecasts])
-    seconds = time.process_time() - began
+    seconds, cpu = clocks() - began
     # A total is over the nodes that were observed.
     seen = ~np.isnan(truth)
     sums = np.array([(forecast.samples[..., 0] * mask).sum(2) for forecast, mask in zip(forecasts, seen, strict=True)])
@@ -74,6 +80,7 @@ def ours(name: str, validation: bool) -> dict[str, float]:
     return {
         "loss": pinball(quantiles, truth, LEVELS),
         "seconds": seconds,
+        "cpu": cpu,
         "values": coverage(quantiles[:, 0], quantiles[:, -1], truth),
         "totals": coverage(*np.quantile(sums, [0.1, 0.9], 1), totals),
         "least": quantiles.min(),
@@ -82,25 +89,26 @@ def ours(name: str, validation: bool) -> dict[str, float]:
 
 def peer(model: str, name: str, validation: bool) -> dict[str, float]:
     training, pasts, truth = split(name, validation)
-    began = time.process_time()
+    began = clocks()
     predict = PEERS[model](training, BACKTESTS[name].horizon, LEVELS, BACKTESTS[name].seasons)
     loss = pinball(np.array([predict(past) for past in pasts]), truth, LEVELS)
-    return {"loss": loss, "seconds": time.process_time() - began}
+    seconds, cpu = clocks() - began
+    return {"loss": loss, "seconds": seconds, "cpu": cpu}
 
 
 def backtests(names: list[str], models: list[str], cache: Path, validation: bool) -> None:
-    columns = "Ours over the better", "80% intervals: values / totals", "Least quantile", "CPU seconds"
+    columns = "Ours over the better", "80% intervals: values / totals", "Least quantile", "Seconds", "CPU seconds"
     print_header("Forecasts several steps ahead", "Data", "AutoHMM4G", "LightGBM", "Chronos-2", *columns)
     ratios = []
     for name in names:
         results = []
         for model in PEERS:
-            file = cache / f"{name}-{model}{'-validation' * validation}.json"
+            file = cache / f"{model}-{name}{'-validation' * validation}.json"
             if model in models and not file.exists():
                 result = peer(model, name, validation)
                 cache.mkdir(parents=True, exist_ok=True)
                 file.write_text(json.dumps(result))
-            results.append(json.loads(file.read_text()) if file.exists() else {"loss": np.nan, "seconds": np.nan})
+            results.append(json.loads(file.read_text()) if file.exists() else dict.fromkeys(MEASURES, np.nan))
         if "ours" not in models:
             continue
         own = ours(name, validation)
@@ -111,7 +119,7 @@ def backtests(names: list[str], models: list[str], cache: Path, validation: bool
             f"{ratios[-1]:.3f}",
             f"{own['values']:.0%} / {own['totals']:.0%}",
             f"{own['least']:.3g}",
-            " / ".join(f"{result['seconds']:.1f}" for result in (own, *results)),
+            *(" / ".join(f"{result[clock]:.1f}" for result in (own, *results)) for clock in MEASURES[1:]),
         )
     if ratios:
         print(f"\nGeometric mean of the ratios: {np.exp(np.log(ratios).mean()):.3f}")

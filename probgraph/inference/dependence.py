@@ -6,6 +6,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from probgraph._core.tensors import block_rows
 from probgraph.data.labels import storable
 
 
@@ -23,18 +24,20 @@ class Dependence(NamedTuple):
         return torch.cat([self.loadings, typical])[self.nodes.get_indexer(storable(nodes))]
 
 
-def normal_scores(loadings: Tensor, n_paths: int, generator: torch.Generator) -> Tensor:
-    """[N, paths, F]: standard Gaussians, correlated between nodes and independent between features.
+def fill_normal_scores(out: Tensor, loadings: Tensor, generator: torch.Generator) -> None:
+    """Fill `out` [N, paths, F] with standard Gaussians, correlated between nodes and independent between features.
 
-    Each node's are stratified: one falls in each of `n_paths` slices of equal probability, so that fans are smooth.
+    Each node's are stratified: one falls in each of as many slices of equal probability, so that fans are smooth.
     """
-    n_nodes, n_features, n_factors = loadings.shape
+    (_, n_paths, n_features), n_factors = out.shape, loadings.shape[2]
     options: dict[str, Any] = {"generator": generator, "device": loadings.device}
-    own = (1 - loadings.square().sum(2, keepdim=True)).clamp_(min=0).sqrt_().float()
     factors = torch.randn(n_features, n_factors, n_paths, **options)
-    scores = torch.einsum("nfk,fkp->nfp", loadings.float(), factors)
-    scores.addcmul_(own, torch.randn(n_nodes, n_features, n_paths, **options))
-    order = scores.argsort(2) if scores.is_cuda else torch.from_numpy(scores.numpy().argsort(2))
-    levels = torch.rand(n_nodes, n_features, n_paths, **options).double().clamp_(min=1e-9)
-    levels.add_(torch.arange(n_paths, device=loadings.device)).div_(n_paths)
-    return torch.empty_like(levels).scatter_(2, order, levels.mul_(2).sub_(1).erfinv_().mul_(2**0.5)).mT
+    size = block_rows(out, n_paths * n_features)
+    for block, shares in zip(out.mT.split(size), loadings.split(size), strict=True):
+        own = (1 - shares.square().sum(2, keepdim=True)).clamp_(min=0).sqrt_().float()
+        scores = torch.einsum("nfk,fkp->nfp", shares.float(), factors)
+        scores.addcmul_(own, torch.randn(block.shape, **options))
+        order = scores.argsort(2) if scores.is_cuda else torch.from_numpy(scores.numpy().argsort(2))
+        levels = torch.rand(block.shape, **options).double().clamp_(min=1e-9)
+        levels.add_(torch.arange(n_paths, device=loadings.device)).div_(n_paths)
+        block.scatter_(2, order, levels.mul_(2).sub_(1).erfinv_().mul_(2**0.5))

@@ -25,8 +25,8 @@ from probgraph.fitting.sources import InBlocks, InMemory
 from probgraph.fitting.survey import TrainingValues, learn_preprocessor
 from probgraph.inference.chunking import ChunkedRunner, capacity, device_for, fits, working_bytes
 from probgraph.inference.context import Context
-from probgraph.inference.embedding import EmbeddingSpec
 from probgraph.inference.dependence import Dependence
+from probgraph.inference.embedding import EmbeddingSpec
 from probgraph.inference.stack import Stack
 from probgraph.io.checkpoints import Checkpoint
 from probgraph.io.format import Saved, restore_settings

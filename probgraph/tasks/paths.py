@@ -18,7 +18,7 @@ from probgraph.data.edges import Edges
 from probgraph.emissions.tracked import Tracked
 from probgraph.inference.batch import TiledBatch
 from probgraph.inference.carry import Carry
-from probgraph.inference.dependence import normal_scores
+from probgraph.inference.dependence import fill_normal_scores
 from probgraph.inference.predictive import Mixture
 from probgraph.inference.preprocessor import PreparedGraph
 from probgraph.inference.stack import Stack
@@ -83,7 +83,7 @@ def paths(stack: Stack, origin: Origin, plan: Plan, n_paths: int, rng: np.random
     n_nodes, n_features, _ = plan.loadings.shape
     values = allocate((len(plan.neighbours), n_nodes, n_paths, n_features), x.dtype, x.device)
     for step in values:  # each holds its normal scores until it is drawn
-        step.copy_(normal_scores(plan.loadings, n_paths, generator))
+        fill_normal_scores(step, plan.loadings, generator)
 
     chains_per_block = block_rows(x, 2 * min(n_features, _MOST_CUTS_FOR_FEATURES))
     n_blocks = 1 << max(0, math.ceil(math.log2(n_nodes * n_paths / chains_per_block)))  # so that threads share evenly
