@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache
 from itertools import pairwise
@@ -56,35 +56,14 @@ def map_in_threads(function: Callable[[Item], Result], items: Sequence[Item], mo
 
     if (n_workers := min(most, len(items), n_threads())) <= 1:
         return [function(item) for item in items]
-    with ThreadPoolExecutor(n_workers, "probgraph") as pool:
+    with own_threads_only(), ThreadPoolExecutor(n_workers, "probgraph") as pool:
         return list(pool.map(alone, items))
 
 
 @cache
-def _libraries(kind: str) -> Any:
-    return ThreadpoolController().select(user_api=kind)
-
-
-class _OneBlasThread:
-    """BLAS has one count for the whole process, so the first thread to enter lowers it and the last restores it."""
-
-    def __init__(self) -> None:
-        self._lock, self._n_inside, self._limit = threading.Lock(), 0, ExitStack()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._n_inside:
-                self._limit.enter_context(_libraries("blas").limit(limits=1))
-            self._n_inside += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._n_inside -= 1
-            if not self._n_inside:
-                self._limit.close()
-
-
-_one_blas_thread = _OneBlasThread()
+def _libraries(*, with_blas: bool) -> Any:
+    """OpenMP's count belongs to a thread. BLAS has one for the process, so threads that restore it would race."""
+    return ThreadpoolController().select(prefix=["libgomp", "libiomp", "libomp"], user_api="blas" if with_blas else [])
 
 
 @contextmanager
@@ -97,7 +76,7 @@ def own_threads_only(count: int | None = None) -> Iterator[None]:
     usual = n_threads()  # torch sets a new thread's count when it is first asked, which would undo the limit
     token = _allowed.set(count or usual)
     try:
-        with _libraries("openmp").limit(limits=1), _one_blas_thread:
+        with _libraries(with_blas=threading.current_thread() is threading.main_thread()).limit(limits=1):
             yield
     finally:
         _allowed.reset(token)
