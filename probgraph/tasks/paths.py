@@ -90,7 +90,7 @@ def paths(stack: Stack, origin: Origin, plan: Plan, n_paths: int, rng: np.random
     blocks = [(block, _seeded(rng, x.device)) for block in values.tensor_split(min(n_blocks, n_paths), 2)]
     n_at_once = 1 if x.is_cuda else _VALUES_AT_ONCE // blocks[0][0][0].numel()
     totals = map_in_threads(lambda block: _fill(stack, origin, plan, *block), blocks, n_at_once)
-    if not (finite := values.isfinite().flatten(1).all(1)).all():
+    if not (finite := values.flatten(1).sum(1).isfinite()).all():
         raise ValueError(f"The fitted model is explosive: its paths overflow after {int(finite.sum())} steps.")
     return values, torch.stack(totals).sum(0)
 
