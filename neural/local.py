@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import elu, leaky_relu
+from torch.nn.functional import elu, embedding_bag, leaky_relu
 
+from probgraph._core.tensors import sorting_order
 from probgraph.neural.base import NeuralModel
 from probgraph.neural.cells import Network, State, encoder
-from probgraph.neural.snapshots import Snapshots, total_by
+from probgraph.neural.snapshots import Snapshots
 
 _LEAKY_SLOPE = 0.2
 
@@ -61,6 +62,20 @@ def _edge_softmax(scores: Tensor, receivers: Tensor, n_nodes: int) -> Tensor:
     return masses / empty.scatter_add(1, index, masses).gather(1, index)
 
 
+def _attended(values: Tensor, shares: Tensor, senders: Tensor, receivers: Tensor) -> Tensor:
+    """[N, T, heads, D]: sums of the senders' `values` [N, T, D], weighted by `shares` [T, heads, E].
+
+    The edges are sorted by receiver. As one sparse product, it holds no message per edge.
+    """
+    (n_nodes, n_steps, _), (_, n_heads, n_edges), device = values.shape, shares.shape, values.device
+    rows = (torch.arange(n_steps, device=device)[:, None, None] * n_nodes + senders).expand(shares.shape)
+    starts = torch.searchsorted(receivers, torch.arange(n_nodes, device=device))
+    offsets = torch.arange(n_steps * n_heads, device=device)[:, None] * n_edges + starts
+    table = values.transpose(0, 1).flatten(0, 1)
+    sums = embedding_bag(rows.flatten(), table, offsets.flatten(), mode="sum", per_sample_weights=shares.flatten())
+    return sums.unflatten(0, (n_steps, n_heads, n_nodes)).permute(2, 0, 1, 3)
+
+
 class GATNetwork(Network):
     """Veličković et al.'s attention within each step, over a node and its neighbours, after one shared encoder."""
 
@@ -77,14 +92,14 @@ class GATNetwork(Network):
         # Every node gets exactly one self-loop.
         loops, kept = torch.arange(size, device=senders.device), senders != receivers
         senders, receivers = torch.cat([senders[kept], loops]), torch.cat([receivers[kept], loops])
-        encoded = data.by_node(encoded.relu())
+        order = sorting_order(receivers, size)
+        senders, receivers, encoded = senders[order], receivers[order], data.by_node(encoded.relu())
         weights = self.project.weight.unflatten(0, self.scores.shape[1:])  # [heads, hidden, hidden]
         sending, receiving = (encoded @ part.T for part in torch.einsum("shd,hdi->shi", self.scores, weights))
         scores = leaky_relu(sending.index_select(0, senders) + receiving.index_select(0, receivers), _LEAKY_SLOPE)
-        shares = _edge_softmax(scores.flatten(1).T, receivers, size).T.reshape(scores.shape)
-        messages = shares[..., None] * encoded.index_select(0, senders)[:, :, None]
+        shares = _edge_softmax(scores.flatten(1).T, receivers, size).unflatten(0, scores.shape[1:])
         # Projecting after the sum gives the same, and leaves out the nodes that need no result.
-        heard = data.by_step(total_by(receivers, messages, size))[:, : data.n_outputs]
+        heard = data.by_step(_attended(encoded, shares, senders, receivers))[:, : data.n_outputs]
         return elu(torch.einsum("tnhi,hdi->tnhd", heard, weights).flatten(2)), state
 
 
