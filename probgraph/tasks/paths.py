@@ -25,7 +25,7 @@ from probgraph.inference.stack import Stack
 from probgraph.preprocessing.aggregation import Neighbours
 from probgraph.preprocessing.tracking import SHARED_BY_PATHS
 
-_MOST_CUTS_FOR_FEATURES = 4  # some work is done feature by feature, so blocks must not become too short
+_FEATURES_COUNTED = 4  # in a block's size; some work is done feature by feature, and would crawl on shorter ones
 _VALUES_AT_ONCE = 1 << 21  # per step, in all threads together
 
 
@@ -85,7 +85,7 @@ def paths(stack: Stack, origin: Origin, plan: Plan, n_paths: int, rng: np.random
     for step in values:  # each holds its normal scores until it is drawn
         fill_normal_scores(step, plan.loadings, generator)
 
-    chains_per_block = block_rows(x, 2 * min(n_features, _MOST_CUTS_FOR_FEATURES))
+    chains_per_block = block_rows(x, 2 * min(n_features, _FEATURES_COUNTED))
     n_blocks = 1 << max(0, math.ceil(math.log2(n_nodes * n_paths / chains_per_block)))  # so that threads share evenly
     blocks = [(block, _seeded(rng, x.device)) for block in values.tensor_split(min(n_blocks, n_paths), 2)]
     n_at_once = 1 if x.is_cuda else _VALUES_AT_ONCE // blocks[0][0][0].numel()
