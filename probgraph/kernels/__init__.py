@@ -20,7 +20,7 @@ def _backend(device: torch.device) -> ModuleType:
 
 
 def _prepared(chains: Chains, transition: Tensor, evidence: Evidence) -> tuple[Chains, Tensor, Evidence]:
-    """Parameters in the values' dtype and on their device. Shapes are checked here: the kernels check no bounds."""
+    """Parameters in the values' dtype, and the table on their device. The kernels check no shapes, so this does."""
     n_states, width = chains.carried.shape[1], evidence.values.shape[1]
     n_slots = 1 if chains.context is None else chains.context.shape[1]
     table_shapes = {PLAIN: (0, width, 1), QUADRATIC: (width, n_states, 3), LOOKUP: (len(evidence.table), n_states, 1)}
@@ -32,8 +32,8 @@ def _prepared(chains: Chains, transition: Tensor, evidence: Evidence) -> tuple[C
             f"{n_states} states, {n_slots} context slots and {width} values per step."
         )
     dtype, device = evidence.values.dtype, evidence.values.device
-    transition, table = (moved(tensor.to(dtype).contiguous(), device) for tensor in (transition, evidence.table))
-    return chains, transition, evidence._replace(table=table)
+    transition, table = (tensor.to(dtype).contiguous() for tensor in (transition, evidence.table))
+    return chains, transition, evidence._replace(table=moved(table, device))
 
 
 def forward(chains: Chains, transition: Tensor, evidence: Evidence) -> Filtering:

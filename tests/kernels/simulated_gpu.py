@@ -150,7 +150,8 @@ class SimulatedGPU(TorchFunctionMode):
                 if self.is_counting:
                     self._launch_nothing(name, args)
                 with DisableTorchFunction():
-                    assert all(map(is_on_card, tensors_in(args))), f"{name} got a tensor that is on the CPU."
+                    chains, _, evidence = args[:3]  # the backend moves the transitions itself
+                    assert all(map(is_on_card, tensors_in([chains, evidence]))), f"{name} got a tensor from the CPU."
                     return put_on_card(getattr(cpu, name)(*args))
 
             return run
@@ -161,7 +162,12 @@ class SimulatedGPU(TorchFunctionMode):
         """Run the GPU's own code around its kernels, to count it."""
         from probgraph.kernels.gpu import launch as gpu
 
-        with patch.object(gpu, "_launch", lambda kernel, *_, **__: self.launches.update([kernel.__name__])):
+        def launch(kernel, _, *tensors, **__):
+            with DisableTorchFunction():
+                assert all(map(is_on_card, tensors_in(tensors))), f"{kernel.__name__} got a tensor from the CPU."
+            self.launches[kernel.__name__] += 1
+
+        with patch.object(gpu, "_launch", launch):
             getattr(gpu, name)(*args)
 
 

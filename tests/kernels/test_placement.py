@@ -17,7 +17,7 @@ from probgraph.kernels.cpu import launch as cpu
 from probgraph.kernels.placement import NETWORK_COST, choose_device
 from tests.conftest import needs_triton
 from tests.emissions.test_emissions import Exponential
-from tests.kernels.launch_counts import of_an_iteration
+from tests.kernels.launch_counts import of_a_streams_step, of_an_iteration
 from tests.kernels.public_calls import cases, check_against_cpu
 from tests.kernels.simulated_gpu import simulated_gpu
 from tests.oracles.models import family_graph, random_graph
@@ -79,6 +79,21 @@ def test_an_iteration_makes_few_launches_and_waits_once(lags, most):
     launches, waits = of_an_iteration(lags)
     assert launches["filter_tiles"] == waits.total() == 1
     assert launches.total() <= most, launches
+
+
+@needs_triton
+def test_a_streams_step_makes_few_launches_and_waits():
+    launches, waits = of_a_streams_step(0)
+    assert launches["filter_tiles"] == 3
+    assert launches.total() <= 124, launches
+    assert waits.total() <= 13, waits
+
+
+@needs_triton
+def test_viterbi_is_launched_on_the_cards_tensors(gpu):
+    graph = random_graph(5, 4, 1, timed=False, ragged=False)
+    model = pg.HMM4G(2, 1, max_iter=1, device="cuda", verbose=False).fit(graph)
+    assert gpu.count(lambda: model.decode(graph))[0]["decode_tiles"] == 1
 
 
 def test_auto_takes_the_gpu_only_for_a_large_job_that_fits(gpu):

@@ -10,6 +10,7 @@ import triton
 from torch import Tensor
 from torch.nn.functional import pad
 
+from probgraph._core.tensors import moved, split_like
 from probgraph.kernels.contract import LANES, LOOKUP, QUADRATIC, Chains, Evidence, Expectations, Filtering
 from probgraph.kernels.gpu import sweeps
 
@@ -40,10 +41,12 @@ def _launch(
         )
 
 
-def _weights(transition: Tensor) -> tuple[Tensor, Tensor]:
-    """The transition matrices and the initial distributions, padded with zeros."""
+def _weights(transition: Tensor, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The transition matrices and the initial distributions, padded with zeros, in one copy to the device."""
     extra = _padded(transition.shape[2]) - transition.shape[2]
-    return pad(transition[:, :-1], (0, extra, 0, extra)).contiguous(), pad(transition[:, -1], (0, extra)).contiguous()
+    parts = pad(transition[:, :-1], (0, extra, 0, extra)), pad(transition[:, -1], (0, extra))
+    matrices, initial = split_like(moved(torch.cat([part.flatten() for part in parts]), device), parts)
+    return matrices, initial
 
 
 def _filter(chains: Chains, weights: Tensor, initial: Tensor, evidence: Evidence, for_smoothing: bool) -> Filtering:
@@ -95,14 +98,14 @@ def _sum_pairs(
 
 
 def forward(chains: Chains, transition: Tensor, evidence: Evidence) -> Filtering:
-    return _filter(chains, *_weights(transition), evidence, for_smoothing=False)
+    return _filter(chains, *_weights(transition, chains.flags.device), evidence, for_smoothing=False)
 
 
 def forward_backward(chains: Chains, transition: Tensor, evidence: Evidence, keep_smoothed: bool) -> Expectations:
     n_tiles, n_states, _ = chains.carried.shape
     flags, context = chains.flags, chains.context
     form, values, table = evidence
-    weights, initial = _weights(transition)
+    weights, initial = _weights(transition, flags.device)
     earlier, predicted, log_density, final = _filter(chains, weights, initial, evidence, for_smoothing=True)
     smoothed = torch.empty_like(earlier)
     tile_pairs = weights.new_empty((n_tiles if context is None else 1, n_states + 1, n_states), dtype=torch.float64)
@@ -127,11 +130,13 @@ def forward_backward(chains: Chains, transition: Tensor, evidence: Evidence, kee
     else:
         statistics = table.double()
     log_likelihood = log_density.sum(dtype=torch.float64)
-    return Expectations(log_likelihood, pairs * transition, statistics, smoothed if keep_smoothed else None)
+    counts = pairs * moved(transition, flags.device)
+    return Expectations(log_likelihood, counts, statistics, smoothed if keep_smoothed else None)
 
 
 def viterbi(chains: Chains, transition: Tensor, evidence: Evidence) -> Tensor:
     n_tiles, n_states, _ = chains.carried.shape
+    transition = moved(transition, chains.flags.device)
     origins = transition.new_empty((len(chains.flags), n_states, LANES), dtype=torch.int8)
     paths = torch.empty_like(chains.flags, dtype=torch.int8)
     _launch(
